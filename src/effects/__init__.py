@@ -1,0 +1,7 @@
+"""What a program may ask for, and the tensor graph that holds its arithmetic.
+
+Everything here is a frozen value or a pure function: no torch, no I/O, no clock, no global state.
+"""
+
+CONTRACT = "ieee-1"
+"""The name of the numerics contract. Every stored run records it."""

@@ -1,0 +1,130 @@
+"""Where work runs, where tensors live, and the policies that limit both."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeAlias, final
+
+from attrs import field, frozen, validators
+
+_index = [validators.instance_of(int), validators.ge(0)]
+_positive = [validators.instance_of(int), validators.ge(1)]
+
+MOST_THREADS = 1024
+
+
+@final
+@frozen
+class Cpu:
+    """Generated C++ on the host. `threads` defaults to the cores that the process may use."""
+
+    threads: int | None = field(
+        default=None, validator=validators.optional([*_positive, validators.le(MOST_THREADS)])
+    )
+    instruction_set: str | None = field(default=None, kw_only=True)
+    """`avx512`, `avx2`, `neon` or `portable`; by default the best that the host has."""
+
+    def __str__(self) -> str:
+        return "cpu"
+
+
+@final
+@frozen
+class Reference:
+    """NumPy on the host: slow, and the definition of what a graph means."""
+
+    def __str__(self) -> str:
+        return "reference"
+
+
+@final
+@frozen
+class Cuda:
+    """An NVIDIA GPU, and its memory."""
+
+    index: int = field(default=0, validator=_index)
+
+    def __str__(self) -> str:
+        return f"cuda:{self.index}"
+
+
+@final
+@frozen
+class Rocm:
+    """An AMD GPU, and its memory."""
+
+    index: int = field(default=0, validator=_index)
+
+    def __str__(self) -> str:
+        return f"rocm:{self.index}"
+
+
+@final
+@frozen
+class Pageable:
+    """Ordinary host memory."""
+
+    def __str__(self) -> str:
+        return "host"
+
+
+@final
+@frozen
+class Pinned:
+    """Page-locked host memory, which a GPU can copy to and from while it computes."""
+
+    def __str__(self) -> str:
+        return "pinned host"
+
+
+Gpu: TypeAlias = Cuda | Rocm
+Device: TypeAlias = Cpu | Reference | Cuda | Rocm
+Placement: TypeAlias = Pageable | Pinned | Cuda | Rocm
+
+
+def home(device: Device) -> Placement:
+    """The memory that a device computes in."""
+    return device if isinstance(device, Cuda | Rocm) else Pageable()
+
+
+@final
+@frozen
+class AnyDevice:
+    """Work may run on whichever device the run names."""
+
+
+@final
+@frozen
+class GpuRequired:
+    """The CPU may only initialise, take snapshots of state, and read and write files."""
+
+
+ComputePolicy: TypeAlias = AnyDevice | GpuRequired
+
+
+@final
+@frozen(kw_only=True)
+class TransferPolicy:
+    """Limits on copies between the host and a GPU."""
+
+    staging_bytes: int = field(default=8 << 20, validator=_index)
+    """The size of one pinned staging buffer. With 0, pageable memory is copied blocking."""
+
+    staging_buffers: int = field(default=4, validator=_positive)
+    """How many there are. With their size, this bounds the memory that staging pins."""
+
+    host_cap_bytes: int | None = field(default=None, validator=validators.optional(_index))
+    """The most that one transfer may move between the host and a GPU."""
+
+
+def parse_device(text: str, threads: int | None = None) -> Device | None:
+    """The device that `cpu`, `cuda[:N]`, `rocm[:N]` or `reference` names, if it names one."""
+    match text.strip().lower().split(":"):
+        case ["cpu"]:
+            return Cpu(threads)
+        case ["reference"]:
+            return Reference()
+        case ["cuda" | "rocm" as vendor, *index] if re.fullmatch(r"[0-9]{0,4}", ":".join(index)):
+            return (Cuda if vendor == "cuda" else Rocm)(int("".join(index) or 0))
+        case _:
+            return None

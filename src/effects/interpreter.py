@@ -1,0 +1,20 @@
+"""What an interpreter is: a function from the closed set of effects to their replies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from effects.capture import CaptureEffect
+from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
+from effects.program import Reply
+from effects.storage import StorageEffect
+
+AnyEffect: TypeAlias = (
+    Place | Transfer | Fetch | Initialise | Infer | TrainStep | CaptureEffect | StorageEffect
+)
+
+Interpreter: TypeAlias = Callable[[AnyEffect], Reply]
+
+Wrapper: TypeAlias = Callable[[Interpreter], Interpreter]
+"""Progress display, recording and fault injection each wrap an interpreter in another."""

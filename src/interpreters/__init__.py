@@ -1,0 +1,1 @@
+"""Interpreters: everything that touches a device, a compiler, a file or torch."""

@@ -1,0 +1,45 @@
+"""The dry run: the real interpreter over a device that holds and computes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import final
+
+from effects.devices import Placement
+from effects.graph import Graph
+from effects.transfers import TransferPlan
+from interpreters.engine import Launch, Location
+from interpreters.memory import Block, Bytes, Pieces, pageable_bytes
+
+
+@final
+class _NoMemory:
+    def allocate(self, placement: Placement, size_bytes: int) -> Block:
+        return Block(placement, 0, None)
+
+    def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
+        return self.allocate(placement, size)
+
+    def read(self, plan: TransferPlan, block: Block, offset: int, size_bytes: int) -> Bytes:
+        return pageable_bytes(size_bytes)
+
+    def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
+        return self.allocate(destination, 0)
+
+
+@final
+class DryEngine:
+    """Every tensor reads as zeros."""
+
+    memory = _NoMemory()
+
+    def prepare(
+        self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
+    ) -> Launch:
+        def launch(blocks: Sequence[Block]) -> None:
+            """There is nothing to compute on."""
+
+        return launch
+
+    def finish(self) -> None:
+        """Nothing was launched."""

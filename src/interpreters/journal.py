@@ -1,0 +1,54 @@
+"""A wrapper that notes each effect, where it runs, and what it moves."""
+
+from __future__ import annotations
+
+from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
+from effects.devices import Device, Pageable, Placement, TransferPolicy, home
+from effects.interpreter import AnyEffect, Interpreter
+from effects.program import Reply
+from effects.records import Performed
+from effects.storage import CheckWritable, ReadFile, WriteFile, WriteFolder
+from effects.transfers import plan_transfer
+from interpreters.memory import layout_of
+from interpreters.tensors import fetched_spans
+
+
+def journalling(
+    entries: list[Performed], device: Device, policy: TransferPolicy, inner: Interpreter
+) -> Interpreter:
+    def perform(effect: AnyEffect) -> Reply:
+        entries.append(_entry(effect, device, policy))
+        return inner(effect)
+
+    return perform
+
+
+def _entry(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Performed:
+    name = type(effect).__name__
+
+    def moving(source: Placement, destination: Placement, size_bytes: int) -> Performed:
+        plan = plan_transfer(source, destination, size_bytes, policy)
+        return Performed(name, destination, source=source, size_bytes=size_bytes, plan=plan)
+
+    match effect:
+        case Place(arrays=arrays):
+            layout = layout_of({key: array.type for key, array in arrays.items()})
+            return moving(Pageable(), home(device), layout.size_bytes)
+        case Transfer(tensors=tensors, destination=destination):
+            return moving(tensors.placement, destination, layout_of(tensors.types).size_bytes)
+        case Fetch(tensors=tensors, names=names):
+            spans = fetched_spans(layout_of(tensors.types), names)
+            return moving(tensors.placement, Pageable(), sum(size for _, size in spans))
+        case Infer(graph=graph) | TrainStep(graph=graph):
+            return Performed(name, home(device), subject=f"graph {graph.digest[:12]}")
+        case Initialise(graph=graph):
+            return Performed(name, Pageable(), subject=f"graph {graph.digest[:12]}")
+        case WriteFile(path=path, data=data):
+            return Performed(name, Pageable(), subject=str(path), size_bytes=len(data))
+        case WriteFolder(path=path, files=files):
+            size = sum(map(len, files.values()))
+            return Performed(name, Pageable(), subject=str(path), size_bytes=size)
+        case ReadFile(path=path) | CheckWritable(path=path):
+            return Performed(name, Pageable(), subject=str(path))
+        case _:
+            return Performed(name, Pageable())

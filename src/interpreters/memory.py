@@ -1,0 +1,127 @@
+"""Blocks of memory, how named tensors lie in one, and the host's way of copying them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Protocol, TypeAlias, final
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+
+from effects.arrays import Array
+from effects.devices import Pageable, Placement
+from effects.errors import DeviceUnavailable, OutOfMemory
+from effects.graph import TensorType
+from effects.transfers import TransferPlan
+from interpreters.refusal import Refusal
+
+ALIGNMENT = 128
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Pieces: TypeAlias = Sequence[tuple[int, Bytes]]
+"""Host bytes, each with its offset in a block, in ascending order."""
+
+
+def aligned(size_bytes: int) -> int:
+    return -(-size_bytes // ALIGNMENT) * ALIGNMENT
+
+
+@final
+@frozen(eq=False)
+class Layout:
+    """Tensors side by side in one block, so that one copy moves them and one address binds them."""
+
+    types: Mapping[str, TensorType]
+    offsets: Mapping[str, int]
+    size_bytes: int
+
+
+def layout_of(types: Mapping[str, TensorType]) -> Layout:
+    """Equal types give the same object, so that layouts make cheap cache keys."""
+    return _layout(tuple(types.items()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(types: tuple[tuple[str, TensorType], ...]) -> Layout:
+    offsets: dict[str, int] = {}
+    end = 0
+    for name, tensor_type in types:
+        offsets[name] = aligned(end)
+        end = offsets[name] + tensor_type.size_bytes
+    return Layout(MappingProxyType(dict(types)), offsets, end)
+
+
+@final
+@frozen(eq=False)
+class Block:
+    placement: Placement
+    address: int
+    data: Any
+    """The bytes: a NumPy array in pageable memory, a torch tensor elsewhere."""
+
+
+def array_over(data: Bytes, tensor_type: TensorType) -> Array:
+    """An array that shares the first bytes of `data`."""
+    elements = data[: tensor_type.size_bytes].view(tensor_type.dtype.numpy)
+    return Array(tensor_type.dtype, elements.reshape(tensor_type.shape))
+
+
+class Memory(Protocol):
+    """Carries out the planner's decisions. Each method may raise `Refusal`."""
+
+    def allocate(self, placement: Placement, size_bytes: int) -> Block: ...
+
+    def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
+        """A new block holding `pieces`, which the caller may overwrite once this returns."""
+
+    def read(self, plan: TransferPlan, block: Block, offset: int, size_bytes: int) -> Bytes:
+        """A complete copy in pageable memory."""
+
+    def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block: ...
+
+
+def pageable_bytes(size_bytes: int) -> Bytes:
+    try:
+        # Zeroed, so that the gaps between tensors never carry old data out of the process.
+        spacious = np.zeros(size_bytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise Refusal(OutOfMemory(Pageable(), size_bytes)) from error
+    start = -spacious.ctypes.data % ALIGNMENT
+    return spacious[start : start + size_bytes]
+
+
+def pageable_block(data: Bytes) -> Block:
+    return Block(Pageable(), data.ctypes.data, data)
+
+
+@final
+class HostMemory:
+    """Pageable memory alone, for the devices that compute in it."""
+
+    def allocate(self, placement: Placement, size_bytes: int) -> Block:
+        _require_pageable(placement)
+        return pageable_block(pageable_bytes(size_bytes))
+
+    def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
+        block = self.allocate(placement, size)
+        for offset, data in pieces:
+            block.data[offset : offset + data.size] = data
+        return block
+
+    def read(self, plan: TransferPlan, block: Block, offset: int, size_bytes: int) -> Bytes:
+        _require_pageable(block.placement)
+        data = pageable_bytes(size_bytes)
+        data[:] = block.data[offset : offset + size_bytes]
+        return data
+
+    def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
+        _require_pageable(block.placement)
+        return self.write(plan, [(0, block.data)], destination, block.data.size)
+
+
+def _require_pageable(placement: Placement) -> None:
+    if not isinstance(placement, Pageable):
+        raise Refusal(DeviceUnavailable(placement, "only a run on a GPU can reach that memory"))

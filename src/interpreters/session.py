@@ -1,0 +1,84 @@
+"""One run's interpreter: it opens the device, and sends each effect to the part that answers it."""
+
+from __future__ import annotations
+
+from typing import assert_never, final
+
+from effects.arrays import Arrays
+from effects.compute import (
+    ComputeError,
+    Fetch,
+    Infer,
+    Initialise,
+    Place,
+    TrainStep,
+    Transfer,
+    TransferError,
+)
+from effects.devices import Cpu, Cuda, Device, Gpu, Pageable, Reference, Rocm, TransferPolicy, home
+from effects.interpreter import AnyEffect
+from effects.program import Reply
+from effects.storage import StorageEffect
+from interpreters import files
+from interpreters.engine import Engine
+from interpreters.refusal import answered
+from interpreters.tensors import Tensors
+
+
+def open_engine(device: Device) -> Engine:
+    """Imports are late so that a run pays only for its own device. May raise `Refusal`."""
+    match device:
+        case Reference():
+            from interpreters.reference.engine import ReferenceEngine
+
+            return ReferenceEngine()
+        case Cpu():
+            from interpreters.cpu.engine import open_cpu
+
+            return open_cpu(device)
+        case Cuda() | Rocm():
+            from interpreters.gpu.engine import open_gpu
+
+            return open_gpu(device)
+        case _:
+            assert_never(device)
+
+
+@final
+class Session:
+    """`dry` says that the engine computes nothing, and that no file is to be written."""
+
+    def __init__(
+        self, device: Device, engine: Engine, policy: TransferPolicy, *, dry: bool = False
+    ) -> None:
+        self._device = device
+        self._engine = engine
+        self._tensors = Tensors(engine, home(device), policy)
+        self._dry = dry
+
+    def perform(self, effect: AnyEffect) -> Reply:
+        tensors = self._tensors
+        match effect:
+            case TrainStep(graph=graph, state=state, inputs=inputs):
+                step = answered(lambda: tensors.train_step(graph, state, inputs), ComputeError)
+                return effect.reply(step)
+            case Infer(graph=graph, inputs=inputs):
+                return effect.reply(answered(lambda: tensors.infer(graph, inputs), ComputeError))
+            case Place(arrays=arrays):
+                return effect.reply(answered(lambda: tensors.place(arrays), TransferError))
+            case Fetch(tensors=held, names=names):
+                return effect.reply(answered(lambda: tensors.fetch(held, names), TransferError))
+            case Transfer(tensors=held, destination=to):
+                return effect.reply(answered(lambda: tensors.transfer(held, to), TransferError))
+            case Initialise():
+                return effect.reply(answered(lambda: self._initialise(effect), ComputeError))
+        if isinstance(effect, StorageEffect):
+            return files.perform(effect, dry=self._dry)
+        from interpreters import capture  # late, because it imports torch
+
+        return capture.perform(effect)
+
+    def _initialise(self, effect: Initialise) -> Arrays:
+        on_gpu = isinstance(self._device, Gpu) and not self._dry
+        host = Tensors(open_engine(Cpu()) if on_gpu else self._engine, Pageable(), TransferPolicy())
+        return host.fetch(host.infer(effect.graph, [host.place(effect.inputs)]), None)

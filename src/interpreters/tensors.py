@@ -1,0 +1,149 @@
+"""The interpreter of placement, transfer and compute effects, the same for every device."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import final
+
+from attrs import define
+
+from effects.arrays import Array, Arrays
+from effects.compute import Resident
+from effects.devices import Pageable, Placement, TransferPolicy
+from effects.errors import InvalidInput, StateConsumed, TransferRejected, WrongPlacement
+from effects.graph import Graph
+from effects.transfers import Stay, TransferPlan, plan_transfer
+from interpreters.engine import Engine, Launch, Location
+from interpreters.memory import Block, Layout, array_over, layout_of
+from interpreters.refusal import Refusal
+
+PREPARED_GRAPHS = 32
+"""How many graphs stay ready to launch. Each holds its working memory."""
+
+
+@final
+@define(eq=False)
+class _Storage:
+    layout: Layout
+    block: Block | None
+    """None once a training step has taken the block over."""
+
+
+def _resident(layout: Layout, block: Block) -> Resident:
+    return Resident(block.placement, layout.types, _Storage(layout, block))
+
+
+def _opened(tensors: Resident) -> tuple[_Storage, Block]:
+    storage = tensors.storage
+    if not isinstance(storage, _Storage):
+        raise TypeError("a Resident comes from an effect, and cannot be built by hand")
+    if storage.block is None:
+        raise Refusal(StateConsumed())
+    return storage, storage.block
+
+
+def fetched_spans(layout: Layout, names: Sequence[str] | None) -> list[tuple[int, int]]:
+    """The offset and size of each copy that a fetch makes."""
+    if names is None:
+        return [(0, layout.size_bytes)]
+    unknown = [name for name in names if name not in layout.types]
+    if unknown:
+        raise KeyError(f"cannot fetch {unknown}: the tensors are {list(layout.types)}")
+    return [(layout.offsets[name], layout.types[name].size_bytes) for name in names]
+
+
+@final
+class Tensors:
+    """Each method answers the effect of its name, or raises `Refusal`."""
+
+    def __init__(self, engine: Engine, home: Placement, policy: TransferPolicy) -> None:
+        self._engine = engine
+        self._home = home
+        self._policy = policy
+        self._prepared: OrderedDict[object, tuple[Launch, Layout]] = OrderedDict()
+
+    def place(self, arrays: Arrays) -> Resident:
+        layout = layout_of({name: array.type for name, array in arrays.items()})
+        plan = self._plan(Pageable(), self._home, layout.size_bytes)
+        pieces = [(layout.offsets[name], array.bytes_view()) for name, array in arrays.items()]
+        block = self._engine.memory.write(plan, pieces, self._home, layout.size_bytes)
+        return _resident(layout, block)
+
+    def transfer(self, tensors: Resident, destination: Placement) -> Resident:
+        storage, block = _opened(tensors)
+        plan = self._plan(block.placement, destination, storage.layout.size_bytes)
+        if isinstance(plan, Stay):
+            return tensors
+        return _resident(storage.layout, self._engine.memory.copy(plan, block, destination))
+
+    def fetch(self, tensors: Resident, names: Sequence[str] | None) -> dict[str, Array]:
+        storage, block = _opened(tensors)
+        layout = storage.layout
+        spans = fetched_spans(layout, names)
+        plan = self._plan(block.placement, Pageable(), sum(size for _, size in spans))
+        copies = [self._engine.memory.read(plan, block, *span) for span in spans]
+        if names is None:
+            names = list(layout.types)
+            copies = [copies[0][layout.offsets[name] :] for name in names]
+        return {n: array_over(c, layout.types[n]) for n, c in zip(names, copies, strict=True)}
+
+    def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
+        launch, layout, blocks = self._bound(graph, inputs, in_place=False)
+        blocks.append(self._engine.memory.allocate(self._home, layout.size_bytes))
+        launch(blocks)
+        return _resident(layout, blocks[-1])
+
+    def train_step(self, graph: Graph, state: Resident, inputs: Sequence[Resident]) -> Resident:
+        launch, layout, blocks = self._bound(graph, (*inputs, state), in_place=True)
+        launch(blocks)
+        _opened(state)[0].block = None
+        return _resident(layout, blocks[-1])
+
+    def _plan(self, source: Placement, destination: Placement, size_bytes: int) -> TransferPlan:
+        plan = plan_transfer(source, destination, size_bytes, self._policy)
+        if isinstance(plan, TransferRejected):
+            raise Refusal(plan)
+        return plan
+
+    def _bound(
+        self, graph: Graph, inputs: Sequence[Resident], *, in_place: bool
+    ) -> tuple[Launch, Layout, list[Block]]:
+        """The launch, the layout of its last block, which takes the outputs, and the inputs."""
+        layouts, blocks = [], []
+        for tensors in inputs:
+            storage, block = _opened(tensors)
+            if block.placement != self._home:
+                raise Refusal(WrongPlacement(block.placement, self._home))
+            layouts.append(storage.layout)
+            blocks.append(block)
+        key = (graph.digest, in_place, *layouts)
+        if key not in self._prepared:
+            self._prepared[key] = self._prepare(graph, layouts, in_place)
+            if len(self._prepared) > PREPARED_GRAPHS:
+                self._prepared.popitem(last=False)
+        self._prepared.move_to_end(key)
+        return *self._prepared[key], blocks
+
+    def _prepare(self, graph: Graph, given: list[Layout], in_place: bool) -> tuple[Launch, Layout]:
+        inputs = {name: _input_location(graph, name, given) for name in graph.input_types}
+        written = given[-1] if in_place else layout_of(graph.output_types)
+        for name, produced in graph.output_types.items():
+            if written.types.get(name) != produced:
+                reason = f"it is {produced}, and the state holds {written.types.get(name, 'none')}"
+                raise Refusal(InvalidInput(f"the step's output {name}", reason))
+        last = len(given) - in_place
+        outputs = {name: Location(last, written.offsets[name]) for name in graph.output_types}
+        return self._engine.prepare(graph, inputs, outputs), written
+
+
+def _input_location(graph: Graph, name: str, given: Sequence[Layout]) -> Location:
+    holders = [block for block, layout in enumerate(given) if name in layout.types]
+    if len(holders) != 1:
+        reason = "it was given more than once" if holders else "it was not given"
+        raise Refusal(InvalidInput(f"the graph's input {name}", reason))
+    layout, expected = given[holders[0]], graph.input_types[name]
+    if layout.types[name] != expected:
+        reason = f"expected {expected}, received {layout.types[name]}"
+        raise Refusal(InvalidInput(f"the graph's input {name}", reason))
+    return Location(holders[0], layout.offsets[name])

@@ -1,0 +1,82 @@
+"""SpectralMC: the same program gives the same bits on CPU, CUDA and ROCm.
+
+Names load on first use, so that the command line starts without importing torch.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from effects.arrays import Array as Array
+    from effects.capture import Capture as Capture
+    from effects.compute import Fetch as Fetch
+    from effects.compute import Infer as Infer
+    from effects.compute import Initialise as Initialise
+    from effects.compute import Place as Place
+    from effects.compute import Resident as Resident
+    from effects.compute import TrainStep as TrainStep
+    from effects.compute import Transfer as Transfer
+    from effects.devices import AnyDevice as AnyDevice
+    from effects.devices import Cpu as Cpu
+    from effects.devices import Cuda as Cuda
+    from effects.devices import Device as Device
+    from effects.devices import GpuRequired as GpuRequired
+    from effects.devices import Pageable as Pageable
+    from effects.devices import Pinned as Pinned
+    from effects.devices import Reference as Reference
+    from effects.devices import Rocm as Rocm
+    from effects.devices import TransferPolicy as TransferPolicy
+    from effects.program import Program as Program
+    from effects.program import Steps as Steps
+    from effects.program import attempt as attempt
+    from effects.program import fail as fail
+    from effects.program import program as program
+    from spectralmc import errors as errors
+    from spectralmc.running import Failed as Failed
+    from spectralmc.running import dry_run as dry_run
+    from spectralmc.running import run as run
+    from spectralmc.running import unwrap as unwrap
+
+_NAMES_BY_MODULE = {
+    "effects.arrays": ["Array"],
+    "effects.capture": ["Capture"],
+    "effects.compute": [
+        "Fetch",
+        "Infer",
+        "Initialise",
+        "Place",
+        "Resident",
+        "TrainStep",
+        "Transfer",
+    ],
+    "effects.devices": [
+        "AnyDevice",
+        "Cpu",
+        "Cuda",
+        "Device",
+        "GpuRequired",
+        "Pageable",
+        "Pinned",
+        "Reference",
+        "Rocm",
+        "TransferPolicy",
+    ],
+    "effects.program": ["Program", "Steps", "attempt", "fail", "program"],
+    "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted([*_MODULES, "errors"])
+
+    def __getattr__(name: str) -> object:
+        if name == "errors":
+            return importlib.import_module("spectralmc.errors")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'spectralmc' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

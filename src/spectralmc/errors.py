@@ -1,0 +1,27 @@
+"""The records that a Failure can hold, for matching on."""
+
+from effects.errors import (
+    DeviceUnavailable,
+    Error,
+    InvalidInput,
+    OutOfMemory,
+    PolicyViolation,
+    StateConsumed,
+    StorageFailed,
+    ToolchainUnavailable,
+    TransferRejected,
+    WrongPlacement,
+)
+
+__all__ = [
+    "DeviceUnavailable",
+    "Error",
+    "InvalidInput",
+    "OutOfMemory",
+    "PolicyViolation",
+    "StateConsumed",
+    "StorageFailed",
+    "ToolchainUnavailable",
+    "TransferRejected",
+    "WrongPlacement",
+]

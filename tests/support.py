@@ -1,0 +1,34 @@
+"""Helpers that tests in several folders share."""
+
+import numpy as np
+
+import spectralmc as smc
+from effects.arrays import Array
+from effects.graph import Graph, ops
+from spectralmc.graphs import evaluate
+
+
+def as_array(data):
+    return data if isinstance(data, Array) else Array.of(data)
+
+
+def graph_of(function, *arguments):
+    """The graph of `function` over Values shaped like `arguments`, and its named inputs."""
+    inputs = {f"x{position}": as_array(data) for position, data in enumerate(arguments)}
+    results = function(*(ops.placeholder(n, a.dtype, a.type.shape) for n, a in inputs.items()))
+    results = results if isinstance(results, list | tuple) else [results]
+    return Graph.of({f"y{position:03}": y for position, y in enumerate(results)}), inputs
+
+
+def computed(device, function, *arguments):
+    """`function` of NumPy arrays on a device: one NumPy array, or a list if it gives several."""
+    outputs = smc.unwrap(smc.run(evaluate(*graph_of(function, *arguments)), device))
+    results = [outputs[name].data for name in sorted(outputs)]
+    return results[0] if len(results) == 1 else results
+
+
+def assert_same_bytes(actual, expected, label=""):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
+    bits = f"u{actual.itemsize}"
+    np.testing.assert_array_equal(actual.view(bits), expected.view(bits), err_msg=label)
