@@ -1,0 +1,1 @@
+"""Functions and random numbers, written once over the graph's primitives."""
