@@ -2,15 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias, final
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol, TypeAlias, final
 
 from attrs import field, frozen
 
 from effects.arrays import Arrays
-from effects.errors import InvalidInput
+from effects.errors import Error, InvalidInput
 from effects.graph import Graph
-from effects.program import Effect
+from effects.program import Effect, Outcome
+
+Definitions: TypeAlias = Mapping[Any, Callable[..., object]]
+"""Torch functions or operators, each with a function that computes it in supported ones."""
+
+
+@final
+@frozen
+class Unsupported:
+    operation: str
+    location: str
+    """The file, line and text of the user's code that led to it."""
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.operation}: {self.reason}\n    at {self.location}"
+
+
+@final
+@frozen
+class NotCapturable(Error):
+    """Everything in a function that cannot be computed with the same bits everywhere."""
+
+    operations: tuple[Unsupported, ...]
+
+    def __str__(self) -> str:
+        listed = "".join(f"\n  {operation}" for operation in self.operations)
+        return f"the function cannot be computed exactly:{listed}"
+
+
+@final
+@frozen(eq=False)
+class Bound:
+    """Arguments, taken apart. Those of one `signature` can share a captured graph."""
+
+    signature: Hashable
+    arrays: Arrays
+
+
+class Interface(Protocol):
+    """Converts between torch's objects and named arrays, so that a program needs no torch."""
+
+    def bind(
+        self, arguments: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> Outcome[Bound, InvalidInput]:
+        """The tensors among the arguments, under their names as inputs."""
+
+    def results(self, outputs: Arrays) -> Any:
+        """What the function returns, given the graph's outputs."""
+
+    def state_dict(self, state: Arrays) -> dict[str, Any]:
+        """The module's `state_dict`, given its parameters and buffers."""
 
 
 @final
@@ -18,28 +69,44 @@ from effects.program import Effect
 class Captured:
     """A graph, and the module's tensors that it reads.
 
-    Inputs: `parameter/NAME`, `buffer/NAME`, `argument/N` for the Nth tensor among the arguments,
-    and the uint64 scalars `seed` and `step` if the function draws random numbers.
-    Outputs: `result/N`, `buffer/NAME` for each buffer that changes, and `gradient/NAME`.
+    Inputs: `parameter/NAME`, `buffer/NAME`, `constant/N` for any other tensor that the function
+    reaches, `argument/N` for the Nth tensor among the arguments, and the uint64 scalars `seed` and
+    `step` if the function draws random numbers.
+    Outputs: `result/N`, `gradient/NAME`, each parameter or buffer that the function changes, under
+    its own name, and `fault` if there are `faults`.
+    A complex tensor is a real one with a last axis of two.
     """
 
     graph: Graph
     state: Arrays
-    """The parameters and buffers, under their names as inputs."""
+    """The parameters, buffers and constants, under their names as inputs."""
+    faults: tuple[InvalidInput, ...]
+    """What PyTorch would raise on seeing the data, such as an index out of range.
+
+    The int32 output `fault` is the position here of the first that applies, or -1.
+    """
+    interface: Interface = field(repr=False)
 
 
-CaptureError: TypeAlias = InvalidInput
+CaptureError: TypeAlias = InvalidInput | NotCapturable
 
 
 @final
 @frozen(eq=False)
 class Capture(Effect[Captured, CaptureError]):
-    """Trace `function(*arguments)`. A `TensorType` may stand in for a tensor."""
+    """Trace `function(*arguments, **keywords)`. A `TensorType` may stand in for a tensor."""
 
     function: Callable[..., object]
     arguments: tuple[object, ...]
+    keywords: Mapping[str, object] = field(factory=dict, kw_only=True)
     gradients: bool = field(default=False, kw_only=True)
-    """Also differentiate the first result, a scalar, by each parameter that requires a gradient."""
+    """Also differentiate the first result, a scalar, by each parameter that requires a gradient.
+
+    As in PyTorch, a parameter that the result does not depend on gets no gradient.
+    """
+    through: Callable[..., object] | None = field(default=None, kw_only=True)
+    """Trace `through(function, *arguments)`: a loss around a model that keeps its own names."""
+    definitions: Definitions = field(factory=dict, kw_only=True)
 
 
 CaptureEffect: TypeAlias = Capture

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from effects.devices import Reference as Reference
     from effects.devices import Rocm as Rocm
     from effects.devices import TransferPolicy as TransferPolicy
+    from effects.optimisers import Adam as Adam
+    from effects.optimisers import Cosine as Cosine
     from effects.program import Program as Program
     from effects.program import Steps as Steps
     from effects.program import attempt as attempt
@@ -38,6 +40,9 @@ if TYPE_CHECKING:
     from spectralmc.running import dry_run as dry_run
     from spectralmc.running import run as run
     from spectralmc.running import unwrap as unwrap
+    from spectralmc.training.calling import call as call
+    from spectralmc.training.fitting import Trained as Trained
+    from spectralmc.training.fitting import fit as fit
 
 _NAMES_BY_MODULE = {
     "effects.arrays": ["Array"],
@@ -63,8 +68,11 @@ _NAMES_BY_MODULE = {
         "Rocm",
         "TransferPolicy",
     ],
+    "effects.optimisers": ["Adam", "Cosine"],
     "effects.program": ["Program", "Steps", "attempt", "fail", "program"],
     "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
+    "spectralmc.training.calling": ["call"],
+    "spectralmc.training.fitting": ["Trained", "fit"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -1,5 +1,6 @@
 """The records that a Failure can hold, for matching on."""
 
+from effects.capture import NotCapturable
 from effects.errors import (
     DeviceUnavailable,
     Error,
@@ -17,6 +18,7 @@ __all__ = [
     "DeviceUnavailable",
     "Error",
     "InvalidInput",
+    "NotCapturable",
     "OutOfMemory",
     "PolicyViolation",
     "StateConsumed",

@@ -1,0 +1,15 @@
+"""The interpreter of capture: PyTorch runs on tensors without data, and we note what it asks for.
+
+PyTorch supplies shapes, types and the backward formulas. The arithmetic is all in `rules`.
+"""
+
+from __future__ import annotations
+
+from effects.capture import CaptureEffect, CaptureError
+from effects.program import Reply
+from interpreters.capture.functions import capture
+from interpreters.refusal import answered
+
+
+def perform(effect: CaptureEffect) -> Reply:
+    return effect.reply(answered(lambda: capture(effect), CaptureError))

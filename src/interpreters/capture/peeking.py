@@ -1,0 +1,156 @@
+"""Operations by which Python looks at a tensor's elements, or gets a shape that depends on them.
+
+If the elements depend on no input they are computed here, exactly. Otherwise the operation is
+refused, and a made-up answer lets the trace go on to find whatever else is wrong.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch._ops import OpOverload
+
+from effects.graph import DType, Graph, ops
+from effects.layers.complex import Complex, packed
+from interpreters.reference.evaluator import evaluate
+
+if TYPE_CHECKING:
+    from interpreters.capture.recorder import Recorder
+
+aten = torch.ops.aten
+
+SHAPE_DEPENDS_ON_DATA = "the shape of its result depends on the data: use torch.where or a mask"
+_READS_DATA = (
+    "Python reads a tensor's value (`if`, `while`, `.item()`), which depends on the data: "
+    "use torch.where, or keep it a tensor"
+)
+
+# Places inside PyTorch that look at the data only to raise an error, and their answer if all is
+# well. The run checks that answer instead.
+_VALIDATIONS = {
+    ("torch.distributions.distribution", "__init__"): True,
+    ("torch.distributions.distribution", "_validate_sample"): True,
+    ("torch.nn.functional", "gaussian_nll_loss"): False,
+}
+# Here PyTorch looks only for a short cut, and is right without it.
+_SHORT_CUTS = {("torch.nn.modules.transformer", "_detect_is_causal_mask"): False}
+
+
+def answer(
+    recorder: Recorder, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The operation's result, or NotImplemented if it is not one of these."""
+    if func is aten._local_scalar_dense.default:
+        return _item(recorder, args[0])
+    if func is aten.nonzero.default:
+        return _nonzero(recorder, "aten.nonzero", args[0])
+    if func is aten.equal.default:
+        with recorder:
+            return args[0].shape == args[1].shape and bool((args[0] == args[1]).all())
+    if func is aten.masked_select.default:
+        with recorder:
+            shape = np.broadcast_shapes(args[0].shape, args[1].shape)
+            return args[0].expand(shape)[args[1].expand(shape)]
+    indexes = func.overloadpacket in (aten.index, aten.index_put, aten.index_put_)
+    if indexes and any(map(_is_mask, args[1])):
+        source, indices, *rest = args
+        with recorder:
+            if rest and _fills_masked(indices, rest[0], source):
+                return _fill_masked(func, source, indices, *rest)
+            return func(source, _positions(recorder, source, indices), *rest, **kwargs)
+    return NotImplemented
+
+
+def _known(recorder: Recorder, tensor: torch.Tensor) -> NDArray[Any] | None:
+    elements = recorder.read(tensor)
+    value = packed(elements)
+    graph = Graph.of({"value": value.astype(DType.F32) if value.dtype.is_half else value})
+    if graph.input_types:
+        return None
+    data = evaluate(graph, {})["value"].data
+    return data.view(f"c{2 * data.itemsize}")[..., 0] if isinstance(elements, Complex) else data
+
+
+def _item(recorder: Recorder, tensor: torch.Tensor) -> object:
+    known = _known(recorder, tensor)
+    if known is not None:
+        return known.item()
+    asker = _asker()
+    if asker in _SHORT_CUTS:
+        return _SHORT_CUTS[asker]
+    if asker in _VALIDATIONS:
+        truth = packed(recorder.read(tensor)).astype(DType.BOOL)
+        holds = truth if _VALIDATIONS[asker] else ~truth
+        recorder.require(asker[0], holds, "an argument is outside its domain")
+        return _VALIDATIONS[asker]
+    recorder.refuse("data-dependent control flow", _READS_DATA)
+    return False if tensor.dtype is torch.bool else 1.0 if tensor.is_floating_point() else 1
+
+
+def _asker() -> tuple[str, str]:
+    """The module and function that asked, looking past the machinery of dispatch."""
+    machinery = ("interpreters.", "torch._", "torch.utils._", "torch.overrides")
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    places = ((frame.f_globals.get("__name__") or "", frame.f_code.co_name) for frame in frames)
+    return next((place for place in places if not place[0].startswith(machinery)), ("", ""))
+
+
+def _nonzero(recorder: Recorder, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    known = _known(recorder, tensor)
+    if known is None:
+        recorder.refuse(name, SHAPE_DEPENDS_ON_DATA)
+        return recorder.tensor(ops.placeholder("refused", DType.I64, (1, tensor.ndim)), torch.int64)
+    return recorder.tensor(ops.table(np.argwhere(known), DType.I64), torch.int64)
+
+
+def _is_mask(index: torch.Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _positions(
+    recorder: Recorder, source: torch.Tensor, indices: list[torch.Tensor | None]
+) -> list[torch.Tensor | None]:
+    positions: list[torch.Tensor | None] = []
+    for index in indices:
+        if index is None or not _is_mask(index):
+            positions.append(index)
+        else:
+            _check_mask(index, source, len(positions))
+            positions += _nonzero(recorder, "indexing by a mask", index).unbind(1)
+    return positions
+
+
+def _check_mask(mask: torch.Tensor, source: torch.Tensor, axis: int) -> None:
+    if mask.shape != source.shape[axis : axis + mask.ndim]:
+        shapes = f"a mask of shape {list(mask.shape)} does not fit {list(source.shape)}"
+        raise IndexError(f"{shapes} at axis {axis}")
+
+
+def _fills_masked(
+    indices: list[torch.Tensor | None], values: torch.Tensor, source: torch.Tensor
+) -> bool:
+    """Whether this is `x[mask] = value`, which needs no count of the true elements."""
+    *before, mask = indices
+    if mask is None or any(index is not None for index in before):
+        return False
+    return values.ndim <= source.ndim - len(before) - mask.ndim or values.numel() == 1
+
+
+def _fill_masked(
+    func: OpOverload,
+    source: torch.Tensor,
+    indices: list[Any],
+    values: torch.Tensor,
+    accumulate: bool = False,
+) -> torch.Tensor:
+    *before, mask = indices
+    _check_mask(mask, source, len(before))
+    mask = mask.reshape(*mask.shape, *[1] * (source.ndim - len(before) - mask.ndim))
+    values = values.reshape(()) if values.numel() == 1 else values
+    filled = torch.where(mask.bool(), source + values if accumulate else values, source)
+    return source.copy_(filled) if func.overloadpacket is aten.index_put_ else filled

@@ -1,0 +1,278 @@
+"""The dispatch mode that sees every ATen operation, and notes it as graph values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, final
+
+import torch
+from attrs import frozen
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from effects.arrays import Array
+from effects.capture import Definitions, Unsupported
+from effects.errors import InvalidInput
+from effects.graph import DType, GraphError, Shape, TensorType, Value, ops
+from effects.graph.primitives import Table
+from effects.graph.value import apply
+from effects.layers.complex import Complex, Number
+from effects.numerics.philox import Key
+from interpreters.capture import peeking
+from interpreters.capture.aliases import Alias, Lens, viewing
+from interpreters.capture.ambient import next_stream
+from interpreters.capture.conversion import array_of, is_representable, part_type
+from interpreters.capture.locations import Locations
+from interpreters.capture.lowering import Operation, fitted, involves_complex, lowered
+from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
+from interpreters.capture.structure import map_arguments, tensors_in
+
+_MOST_REPEATS = 1000
+"""A loop on a made-up answer may never end, so one line is refused only this many times."""
+
+
+class Abandoned(Exception):
+    """The trace cannot go on past a refused operation."""
+
+
+class RuleFailed(Exception):
+    """A bug of ours, which must not be taken for an error in the user's function."""
+
+
+@final
+class Recorder(TorchDispatchMode):
+    """The function runs on stand-ins: fake tensors, which have shapes and types but no data."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.fake_mode = fake_tensor.FakeTensorMode()
+        self.constants: dict[str, tuple[Array, torch.Tensor]] = {}
+        self.refused: Counter[Unsupported] = Counter()
+        self.checks: list[tuple[Value, InvalidInput]] = []
+        self.locations = Locations()
+        self._definitions = definitions
+        # Keyed by identity. Each entry holds its tensor, so that no identity is used twice.
+        self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
+        self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def tensor(self, content: Number, dtype: torch.dtype) -> torch.Tensor:
+        """A new, contiguous stand-in."""
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), self.fake_mode:
+            tensor = torch.empty(content.shape, dtype=dtype, device="cpu")
+        self._bind(tensor, Alias.fresh(tensor, content))
+        return tensor
+
+    def input(self, name: str, held: TensorType, dtype: torch.dtype) -> torch.Tensor:
+        return self.tensor(_unpacked(ops.placeholder(name, held.dtype, held.shape), dtype), dtype)
+
+    def adopt(self, real: torch.Tensor, name: str) -> tuple[Array, torch.Tensor]:
+        """Make `real` the graph's input `name`. Gives its elements and its stand-in."""
+        array = _elements(real, name)
+        stand_in = self.input(name, array.type, real.dtype)
+        self._stand_ins[id(real)] = real, stand_in
+        return array, stand_in
+
+    def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A real tensor that the function reaches by itself becomes a constant input."""
+        if isinstance(tensor, fake_tensor.FakeTensor):
+            return tensor
+        if id(tensor) not in self._stand_ins:
+            name = f"constant/{len(self.constants)}"
+            self.constants[name] = self.adopt(tensor, name)
+        return self._stand_ins[id(tensor)][1]
+
+    def read(self, tensor: torch.Tensor) -> Number:
+        return self._alias(self.stand_in(tensor)).read()
+
+    def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
+        """`tensor.data = source`."""
+        self._bind(tensor, self._alias(source))
+
+    def key(self) -> Key:
+        seed, step = (ops.placeholder(name, DType.U64) for name in ("seed", "step"))
+        return Key(seed, step, next_stream() % (1 << 31))
+
+    def require(self, operation: str, holds: Value, otherwise: str) -> None:
+        fault = InvalidInput(f"{operation} at {self.locations.current()}", otherwise)
+        self.checks.append((ops.reduce_all(holds), fault))
+
+    def refuse(self, operation: str, reason: str) -> None:
+        """Note it and go on, so that one failure can list everything."""
+        entry = Unsupported(operation, self.locations.current(), reason)
+        self.refused[entry] += 1
+        if self.refused[entry] > _MOST_REPEATS:
+            raise Abandoned
+
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._dispatch(func, args, dict(kwargs or {}))
+
+    def _dispatch(self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if func.namespace == "profiler" or func is torch.ops.prim.device.default:
+            return func(*args, **kwargs)
+        if func is torch.ops.aten.lift_fresh.default:
+            return self._literal(args[0])
+        self.locations.current()
+        args, kwargs = map_arguments(self.stand_in, (args, kwargs))
+        if kwargs.get("device") is not None:
+            kwargs["device"] = torch.device("cpu")
+        instead = self._definitions.get(func) or self._definitions.get(func.overloadpacket)
+        if instead is None and func._can_decompose():
+            instead = func.decompose  # reached only in inference mode; autograd does it otherwise
+        if instead is not None:
+            with self:
+                return instead(*args, **kwargs)
+        answer = peeking.answer(self, func, args, kwargs)
+        if answer is not NotImplemented:
+            return answer
+        return self._record(func, args, kwargs)
+
+    def _record(self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operation = Operation.of(func)
+        arguments = operation.named(args, kwargs)
+        shapes = {id(tensor): tensor.shape for tensor in tensors_in(arguments)}
+        name = str(func.overloadpacket)
+        try:
+            returned = func(*args, **kwargs)
+        except (
+            fake_tensor.DynamicOutputShapeException,
+            fake_tensor.DataDependentOutputException,
+        ) as error:
+            self.refuse(name, peeking.SHAPE_DEPENDS_ON_DATA)
+            raise Abandoned from error
+        except (fake_tensor.UnsupportedOperatorException, NotImplementedError) as error:
+            self.refuse(name, "it is not among the supported operations")
+            raise Abandoned from error
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if not all(is_representable(tensor) for tensor in tensors_in(results)):
+            self.refuse(name, "the layout or element type of its result is not supported")
+            raise Abandoned
+        if not tensors_in(results) and not func._schema.is_mutable:
+            return returned  # a question about shapes or types
+        call = _Call(self, name, arguments, results)
+        try:
+            if arguments.get("generator") is not None:
+                raise NotSupported("it has a generator of its own: leave it out, and give a seed")
+            self._lower(operation, call, shapes)
+        except NotSupported as refusal:
+            self.refuse(name, str(refusal))
+            for tensor in tensors_in(results):
+                unknown = ops.placeholder("refused", part_type(tensor).dtype, tuple(tensor.shape))
+                self._bind(tensor, Alias.fresh(tensor, fitted(unknown, tensor)))
+        except (GraphError, Abandoned):
+            raise
+        except Exception as error:
+            raise RuleFailed(f"the rule for {func} failed") from error
+        return returned
+
+    def _lower(self, operation: Operation, call: _Call, shapes: Mapping[int, object]) -> None:
+        arguments, results = call.arguments, call.tensors
+        if operation.name == "as_strided":
+            (result,) = tensors_in(results)
+            self._bind(result, self._alias(arguments["self"]).strided(result))
+            return
+        rule = operation.rule(involves_complex(arguments, results))
+        if rule.kind in (Kind.VIEW, Kind.REINTERPRET):
+            self._view(operation, rule, call)
+            return
+        tensors = tensors_in(results)
+        if any(tensor.numel() for tensor in tensors):
+            values = lowered(operation, rule, call, arguments, results, self.read)
+        else:
+            nothing = ops.constant(0, DType.U8)
+            values = [None if each is None else fitted(nothing, each) for each in results]
+        for tensor, value in zip(results, values, strict=True):
+            if tensor is None or value is None:
+                continue
+            if operation.written and shapes.get(id(tensor)) == tensor.shape:
+                self._alias(tensor).write(value)
+            else:
+                self._bind(tensor, Alias.fresh(tensor, value))
+
+    def _view(self, operation: Operation, rule: Rule, call: _Call) -> None:
+        source, *settings = (call.arguments[each.name] for each in operation.parameters)
+        parent = self._alias(source)
+        if rule.kind is Kind.REINTERPRET:
+            forward, back = rule.function(parent.read(), *settings)
+            lens = Lens(forward, lambda _, new: back(new))
+            self._bind(tensors_in(call.tensors)[0], parent.view(lens, forward(parent.read())))
+            return
+
+        def view_number(position: int, shape: Shape) -> Callable[[Value], Value]:
+            return lambda x: rule.function(Piece(position, shape), x, *settings)
+
+        for position, tensor in enumerate(tensors_in(call.tensors)):
+            lens = viewing(view_number(position, tuple(tensor.shape)))
+            self._bind(tensor, parent.view(lens, lens.get(parent.read())))
+
+    def _literal(self, real: torch.Tensor) -> torch.Tensor:
+        """What `torch.tensor(...)` made from Python's numbers."""
+        if isinstance(real, fake_tensor.FakeTensor):
+            return real
+        array = _elements(real, f"the tensor made at {self.locations.current()}")
+        data = array.bytes_view().tobytes()
+        if array.type.shape:
+            value = apply(Table(array.type, data))
+        else:
+            value = ops.from_bits(int.from_bytes(data, "little"), array.dtype)
+        return self.tensor(_unpacked(value, real.dtype), real.dtype)
+
+    def _bind(self, tensor: torch.Tensor, alias: Alias) -> None:
+        self._aliases[id(tensor)] = tensor, alias
+
+    def _alias(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) not in self._aliases:
+            raise NotSupported("it reads a tensor that is left over from another trace")
+        return self._aliases[id(tensor)][1]
+
+
+@final
+@frozen(eq=False)
+class _Call:
+    recorder: Recorder
+    name: str
+    arguments: dict[str, Any]
+    tensors: list[torch.Tensor | None]
+
+    @property
+    def results(self) -> Sequence[TensorType | None]:
+        return [None if tensor is None else part_type(tensor) for tensor in self.tensors]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(tensors_in(self.tensors)[0].shape)
+
+    @property
+    def dtype(self) -> DType:
+        return arithmetic_type(self.stored)
+
+    @property
+    def stored(self) -> DType:
+        return part_type(tensors_in(self.tensors)[0]).dtype
+
+    def key(self) -> Key:
+        return self.recorder.key()
+
+    def require(self, holds: Value, otherwise: str) -> None:
+        self.recorder.require(self.name, holds, otherwise)
+
+    def update(self, name: str, value: Value) -> None:
+        tensor = self.arguments[name]
+        self.recorder._alias(tensor).write(fitted(value, tensor))
+
+
+def _elements(real: torch.Tensor, name: str) -> Array:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        return array_of(real, name)
+
+
+def _unpacked(value: Value, dtype: torch.dtype) -> Number:
+    return Complex.from_pairs(value) if dtype.is_complex else value

@@ -1,0 +1,31 @@
+"""Running the user's code under the recorder, and turning what goes wrong into refusals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from effects.capture import Definitions, NotCapturable
+from effects.errors import InvalidInput
+from interpreters.capture.ambient import fixed_settings
+from interpreters.capture.interception import Interceptor
+from interpreters.capture.locations import where_raised
+from interpreters.capture.recorder import Recorder, RuleFailed
+from interpreters.refusal import Refusal
+
+
+@contextmanager
+def recording(recorder: Recorder, definitions: Definitions) -> Iterator[None]:
+    """Inside, torch computes nothing. Raises `Refusal` if the code fails or is not supported."""
+    try:
+        with fixed_settings(), recorder.fake_mode, recorder, Interceptor(recorder, definitions):
+            yield
+    except (RuleFailed, Refusal):
+        raise
+    except Exception as error:  # the user's code may raise anything
+        # After a refusal the code ran on made-up answers, so its errors mean nothing.
+        if not recorder.refused:
+            reason = f"{type(error).__name__}: {error}\n    at {where_raised(error)}"
+            raise Refusal(InvalidInput("the function failed", reason)) from error
+    if recorder.refused:
+        raise Refusal(NotCapturable(tuple(recorder.refused)))

@@ -1,0 +1,1 @@
+"""Running and training ordinary torch models, as programs over the public effects."""
