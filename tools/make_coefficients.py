@@ -149,9 +149,9 @@ def polynomials(wide: bool) -> dict[str, Fit | list[Fit]]:
         return mpf(1)
 
     tails = (
-        [(2.5, 4, 19), (4, 6.125, 16), (6.125, 12, 20), (12, 27.5, 22)]
+        [(2.5, 4, 20), (4, 6.125, 18), (6.125, 12, 20), (12, 27.5, 22)]
         if wide
-        else [(2.25, 4.125, 9), (4.125, 10.25, 9)]
+        else [(2.25, 4.125, 10), (4.125, 10.25, 9)]
     )
     fits: dict[str, Fit | list[Fit]] = {
         "EXP": Fit(exp_curve, -0.347, 0.347, pick(5, 10), lambda r: mp.exp(r) / r**2),
@@ -168,15 +168,17 @@ def polynomials(wide: bool) -> dict[str, Fit | list[Fit]]:
         "SINH": odd_series(mp.sinh, 2.25, pick(4, 8)),
         "TANH": odd_series(mp.tanh, 0.4375, pick(5, 12)),
         "ERF": Fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, pick(7, 12), one),
-        "ERF_COMPLEMENT": Fit(mp.erfc, 1, pick(3.9375, 6), pick(13, 33), one, pick(2.25, 3.25)),
-        "SCALED_ERFC": Fit(scaled_erfc, 0, pick(0.78, 0.905), pick(10, 23), one, 0.375),
-        "ERFINV": Fit(erfinv_ratio, 0, pick(5.0625, 6.25), pick(10, 24), None, pick(2, 3)),
+        "ERF_COMPLEMENT": Fit(mp.erfc, 1, pick(3.9375, 6), pick(13, 37), one, pick(2.25, 3.25)),
+        "SCALED_ERFC": Fit(scaled_erfc, 0, pick(0.78, 0.905), pick(11, 24), one, 0.375),
+        "ERFINV": Fit(erfinv_ratio, 0, pick(5.0625, 6.25), pick(11, 25), None, pick(2, 3)),
         "ERFINV_TAILS": [erfinv_tail(*each) for each in tails],
         "LGAMMA_NEAR_ONE": Fit(lambda t: mp.loggamma(1 + t) / t, -0.5, 0.5, pick(13, 29)),
-        "LGAMMA_NEAR_TWO": Fit(lambda x: mp.loggamma(x) / (x - 2), 1.5, 4, pick(11, 25), None, 2.5),
+        "LGAMMA_NEAR_TWO": Fit(lambda x: mp.loggamma(x) / (x - 2), 1.5, 4, pick(12, 26), None, 2.5),
         "STIRLING": Fit(stirling, 0, 0.0625, pick(3, 9), lambda z: 1 / mp.sqrt(z)),
     }
-    if not wide:
+    if wide:
+        fits["STIRLING_FROM_ONE"] = Fit(lambda t: t * stirling(t * t), 0, 1, 18, one, 0.5)
+    else:
         fits["QUICK_LOG2"] = Fit(lambda m: mp.log(m, 2), 1, 2, 8, one, 1.5)
         fits["QUICK_NORMAL"] = Fit(
             lambda t: erfinv_ratio((15 - t) * mp.ln2) * mp.sqrt(2) / 2**31, -15, 15, 16

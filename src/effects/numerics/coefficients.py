@@ -232,57 +232,59 @@ ERF_COMPLEMENT = {
         0x1.7d62bap-9 0x1.7559a8p-11 -0x1.0a693cp-10 0x1.59e56ap-12 0x1.1a4932p-15 -0x1.96075cp-15
         0x1.31eaeep-17
         """)),
-    DType.F64: Polynomial(1, 6, 3.25, hex_floats(  # 1.9e-15
+    DType.F64: Polynomial(1, 6, 3.25, hex_floats(  # 4.3e-18
         """
-        0x1.20c13035309f2p-18 -0x1.e9b5e8d7564a4p-16 0x1.8de3cd2a08c53p-14 -0x1.9aa489c8b5f0dp-13
-        0x1.2c7d5eebd7997p-12 -0x1.490a4d9aed239p-12 0x1.1454650cd5a39p-12 -0x1.647f6e3a1bacbp-13
-        0x1.5674778723fa4p-14 -0x1.b2c3694f243dbp-16 0x1.3893f1e70c935p-19 0x1.8073fb9d18db5p-19
-        -0x1.ff348754c3b68p-20 0x1.264793747b134p-21 -0x1.d0403ec9ac525p-29 -0x1.1ce0be037ce0fp-24
-        0x1.d5c0b66874a8ep-26 -0x1.b496b56bd9b57p-29 -0x1.d66912e179613p-30 0x1.f73720c28c6abp-31
-        -0x1.2c59e08ed7dc1p-33 -0x1.8692ed32e00d1p-35 0x1.c0682fa83efedp-36 -0x1.83861c2ea14cbp-39
-        -0x1.92ef2b627223bp-40 0x1.0c9ef33abeeep-41 0x1.a64e32c322b25p-47 -0x1.e6a62daeefc21p-46
-        0x1.79b4f71fde6ccp-49 0x1.83c06fd3ca632p-51 -0x1.162d77479edcfp-53 -0x1.17c0a9602c46ap-58
-        0x1.7a04f38673442p-60
+        0x1.20c130354fc4ep-18 -0x1.e9b5e8d00c58dp-16 0x1.8de3cd2913233p-14 -0x1.9aa489e3cd9fdp-13
+        0x1.2c7d5ef02a1a6p-12 -0x1.490a4d22fbfdap-12 0x1.145464eb67fd5p-12 -0x1.647f721d0a321p-13
+        0x1.567479b562987p-14 -0x1.b2c31ffc7a97ep-16 0x1.38934234f1e8fp-19 0x1.8070922a84fd3p-19
+        -0x1.ff324ad2fbcd7p-20 0x1.26553b47e2bdep-21 -0x1.d533af148e0bp-29 -0x1.1d2cfc83cb137p-24
+        0x1.d63bf290c0cdbp-26 -0x1.afdb603cdcdd5p-29 -0x1.dab6efb90b17fp-30 0x1.f081315642e6ep-31
+        -0x1.1e5baf6a17083p-33 -0x1.6bd087e564dedp-35 0x1.9f3cad4dcacc8p-36 -0x1.caa6d14bc3f19p-39
+        -0x1.212b38ead87fbp-40 0x1.270934daec7ep-41 -0x1.becf8b0748c6p-45 -0x1.e7ebf217c1c89p-46
+        0x1.4173e9a1109bdp-47 0x1.a8caf05e0d269p-54 -0x1.2c36809316385p-51 0x1.3be2fdc1dcf16p-54
+        0x1.f67b458d1b32dp-57 -0x1.1f6055b47d54ep-58 0x1.24fb5fc3f2531p-67 0x1.74b32b379e93fp-64
+        -0x1.f7b94cb49c897p-68
         """)),
 }
 SCALED_ERFC = {
-    DType.F32: Polynomial(0, 0.78, 0.375, hex_floats(  # 4.9e-08
+    DType.F32: Polynomial(0, 0.78, 0.375, hex_floats(  # 1.2e-08
         """
-        0x1.202122p-2 -0x1.41f26ap-3 -0x1.9cecbcp-1 0x1.32742ep+1 -0x1.d2796cp+1 0x1.af24bp+1
-        -0x1.85935p+0 -0x1.545726p-2 0x1.549bcp-1 -0x1.78e872p-4
+        0x1.202126p-2 -0x1.41f23ap-3 -0x1.9ceecp-1 0x1.3272eap+1 -0x1.d2602ep+1 0x1.af4876p+1
+        -0x1.892918p+0 -0x1.5fc59p-2 0x1.8aad8ep-1 -0x1.bf6904p-5 -0x1.20651ap-2
         """)),
-    DType.F64: Polynomial(0, 0.905, 0.375, hex_floats(  # 4.6e-17
+    DType.F64: Polynomial(0, 0.905, 0.375, hex_floats(  # 2.0e-17
         """
-        0x1.2021253d6a857p-2 -0x1.41f23fcfe1289p-3 -0x1.9ceea6a77e661p-1 0x1.32731c3840e24p+1
-        -0x1.d2600a025c38p+1 0x1.af40f8355a05dp+1 -0x1.8957f9d18f725p+0 -0x1.5c1f1e4b33bfbp-2
-        0x1.90d43792d3618p-1 -0x1.44b317319de23p-4 -0x1.6fb67a8312cecp-2 0x1.0bb1af22b43ffp-4
-        0x1.88d2c88ccefcdp-3 -0x1.07af8b05892dap-6 -0x1.d1349f6a265ep-4 -0x1.3695f59fbd825p-6
-        0x1.0a56260013661p-4 0x1.362748a44b1cfp-5 -0x1.043283bdaf417p-5 -0x1.5f561d8ad23ap-5
-        0x1.2175778737fcfp-6 0x1.e75c63b307e41p-6 -0x1.17612c8e6b726p-6
+        0x1.2021253d6a858p-2 -0x1.41f23fcfe12a5p-3 -0x1.9ceea6a77e79dp-1 0x1.32731c384115cp+1
+        -0x1.d2600a0258f99p+1 0x1.af40f8353dd3ap+1 -0x1.8957f9d35e085p+0 -0x1.5c1f1e11b8d4ap-2
+        0x1.90d43815c30a5p-1 -0x1.44b337d0f39afp-4 -0x1.6fb68e79a4b01p-2 0x1.0bb47d5db87fap-4
+        0x1.88d44a506e326p-3 -0x1.084ab449f6316p-6 -0x1.d138c8860abe9p-4 -0x1.31560c63af4c1p-6
+        0x1.0983c6878dc46p-4 0x1.289a828bc4d62p-5 -0x1.e6556540879f6p-6 -0x1.3bbb0cd5678d6p-5
+        0x1.242feca064b12p-7 0x1.bf01f651fc2c7p-6 -0x1.87dc0953b28bfp-9 -0x1.059b60c89330dp-7
         """)),
 }
 ERFINV = {
-    DType.F32: Polynomial(0, 5.0625, 2, hex_floats(  # 4.8e-08
+    DType.F32: Polynomial(0, 5.0625, 2, hex_floats(  # 3.9e-08
         """
-        0x1.60912cp+0 0x1.ff866ap-3 -0x1.01f0bep-9 -0x1.bb9b3cp-10 0x1.c470dep-13 0x1.00d9b8p-17
-        -0x1.426092p-18 0x1.34ebb4p-22 0x1.fd4d28p-25 -0x1.115b0ap-27
+        0x1.60912ep+0 0x1.ff8668p-3 -0x1.01fc14p-9 -0x1.bb96e2p-10 0x1.c4fbecp-13 0x1.fce292p-18
+        -0x1.472e76p-18 0x1.521858p-22 0x1.14d576p-24 -0x1.8181d8p-27 0x1.835b96p-32
         """)),
-    DType.F64: Polynomial(0, 6.25, 3, hex_floats(  # 8.2e-17
+    DType.F64: Polynomial(0, 6.25, 3, hex_floats(  # 5.4e-17
         """
-        0x1.9fa072ed72dbcp+0 0x1.eedbebdce73ecp-3 -0x1.780def1d3fa05p-8 -0x1.b6666b152ed8dp-11
-        0x1.9912c04a75c74p-13 -0x1.aab13d199f681p-17 -0x1.d539ca31d1d9p-20 0x1.e32b0cdcc679ap-22
-        -0x1.96f8199ffc83p-26 -0x1.77b38d072ae9bp-28 0x1.3155460079b0fp-30 -0x1.14709d0e37387p-35
-        -0x1.30d60e414eff9p-36 0x1.7bed928d198fp-39 0x1.b5b8de27b37f1p-48 -0x1.ddbed5d87247fp-45
-        0x1.c9ce7adaecf1dp-48 0x1.4ba8cb4306a7bp-52 -0x1.795bab31f9d9ap-53 0x1.b44643e206707p-57
-        0x1.345bcd6432ee8p-59 -0x1.97f7d7ab88c02p-62 -0x1.a4577015d37c6p-67 0x1.054d762478979p-68
+        0x1.9fa072ed72dbbp+0 0x1.eedbebdce73e7p-3 -0x1.780def1d3ee6p-8 -0x1.b6666b152bab5p-11
+        0x1.9912c04a27117p-13 -0x1.aab13d1bf562p-17 -0x1.d539c9f500b4dp-20 0x1.e32b0d4103415p-22
+        -0x1.96f826ad3872ap-26 -0x1.77b39f8f78a35p-28 0x1.3155b4603a1cdp-30 -0x1.146c72baeffe7p-35
+        -0x1.30df923e3d22bp-36 0x1.7bda677e77badp-39 0x1.d907fb1a0f1c7p-48 -0x1.dcd8309afc6afp-45
+        0x1.c4401423a7bp-48 0x1.3d8d4f6bf609ep-52 -0x1.669d72274c434p-53 0x1.d6e5b7107a72bp-57
+        0x1.c66139a2065c8p-60 -0x1.c859df5c15012p-62 0x1.8bf4acdfde2fap-67 0x1.400d6766ed378p-68
+        -0x1.c527ea7b8cd17p-72
         """)),
 }
 ERFINV_TAILS = {
     DType.F32: (
-    Polynomial(2.25, 4.125, 3.1875, hex_floats(  # 7.8e-08
+    Polynomial(2.25, 4.125, 3.1875, hex_floats(  # 1.1e-08
         """
-        -0x1.54d4aep-3 0x1.29785ep-8 0x1.92940ap-8 -0x1.2133ccp-8 0x1.8e099cp-9 -0x1.2187aap-9
-        0x1.3e8fc4p-10 -0x1.3c1c08p-13 -0x1.27449cp-13
+        -0x1.54d4ap-3 0x1.299ba4p-8 0x1.925456p-8 -0x1.235abcp-8 0x1.90e046p-9 -0x1.0f8d1ep-9
+        0x1.343372p-10 -0x1.7b4c64p-12 -0x1.f00a22p-14 0x1.c4288ep-14
         """)),
     Polynomial(4.125, 10.25, 7.1875, hex_floats(  # 2.9e-08
         """
@@ -291,20 +293,21 @@ ERFINV_TAILS = {
         """)),
     ),
     DType.F64: (
-    Polynomial(2.5, 4, 3.25, hex_floats(  # 8.3e-17
+    Polynomial(2.5, 4, 3.25, hex_floats(  # 1.7e-17
         """
-        -0x1.5433c7f2a5b88p-3 0x1.58a6d641d3ad4p-8 0x1.5ffcfe5b79673p-8 -0x1.ebadabb8a3652p-9
-        0x1.468eeca41bd7ep-9 -0x1.ba92412f901c2p-10 0x1.f3cc56006e87bp-11 -0x1.7448a93509cbp-12
-        0x1.932c73f83316fp-16 0x1.1e685ad0daf29p-14 -0x1.8cee21dda9782p-15 0x1.a2989df675802p-17
-        0x1.8830849f561dep-19 -0x1.0d584af20ccc5p-18 0x1.940e68ec3e9f3p-20 0x1.33e7c83a117fep-26
-        -0x1.2a0211bacc855p-22 0x1.865c01f5add6fp-24 0x1.b126a66d950a3p-29
+        -0x1.5433c7f2a5b85p-3 0x1.58a6d641d5636p-8 0x1.5ffcfe5b71846p-8 -0x1.ebadabba16f81p-9
+        0x1.468eeca725414p-9 -0x1.ba9240d38445ap-10 0x1.f3cc551e4bf9cp-11 -0x1.7448bde24f672p-12
+        0x1.932d799977638p-16 0x1.1e6addc51a3c6p-14 -0x1.8cf0c769bbe48p-15 0x1.a23cfcb110d01p-17
+        0x1.88b11287b81d6p-19 -0x1.0b5fb28037184p-18 0x1.9248268df2061p-20 -0x1.028a4deb7ff0bp-25
+        -0x1.234081261c186p-22 0x1.1f51a1924ebd6p-23 0x1.699d36b4871f5p-31 -0x1.1524d64f2060cp-26
         """)),
-    Polynomial(4, 6.125, 5.0625, hex_floats(  # 2.7e-16
+    Polynomial(4, 6.125, 5.0625, hex_floats(  # 7.0e-17
         """
-        -0x1.32130ed9a303dp-3 0x1.50e09379351b6p-7 -0x1.73d50468bbd17p-13 -0x1.9cacac3be7f83p-13
-        0x1.260718fc6372ap-14 -0x1.2f0bd3b04ca27p-16 0x1.142d9893ed1a9p-18 -0x1.dc4c7ca59bb3ep-21
-        0x1.a3de9357c426dp-23 -0x1.c290611db26b2p-25 0x1.604f60f052a07p-26 -0x1.5b64802e0efbap-27
-        0x1.62a9b9f915dc4p-28 -0x1.72d3fc32973bbp-29 0x1.406a649c8376bp-30 -0x1.10935026cbef1p-32
+        -0x1.32130ed9a302ap-3 0x1.50e0937937eb9p-7 -0x1.73d5046ad20f2p-13 -0x1.9cacac5a2b1b2p-13
+        0x1.2607194855b35p-14 -0x1.2f0bc7ebb9004p-16 0x1.142d77d0f406bp-18 -0x1.dc54ad79aaa6ep-21
+        0x1.a3ec732e995bcp-23 -0x1.c10e1acd444edp-25 0x1.5f8306911b5d5p-26 -0x1.657929777187fp-27
+        0x1.65ec5139f1b5cp-28 -0x1.4c7f445276b2ap-29 0x1.397981be5ec5dp-30 -0x1.ab2f6783a69d8p-32
+        0x1.80a7b350f125ap-38 0x1.00b9b9f5e12f7p-35
         """)),
     Polynomial(6.125, 12, 9.0625, hex_floats(  # 2.9e-18
         """
@@ -345,20 +348,20 @@ LGAMMA_NEAR_ONE = {
         """)),
 }
 LGAMMA_NEAR_TWO = {
-    DType.F32: Polynomial(1.5, 4, 2.5, hex_floats(  # 3.4e-08
+    DType.F32: Polynomial(1.5, 4, 2.5, hex_floats(  # 7.1e-09
         """
-        0x1.2383e8p-1 0x1.1200fap-2 -0x1.6f0bb8p-5 0x1.6465c4p-7 -0x1.96208cp-9 0x1.f94dcep-11
-        -0x1.426944p-12 0x1.a8c624p-14 -0x1.6e1764p-15 0x1.3ec856p-16 -0x1.084a8ap-18
+        0x1.2383e8p-1 0x1.1200f8p-2 -0x1.6f0caap-5 0x1.64674cp-7 -0x1.95ad96p-9 0x1.f8fa6cp-11
+        -0x1.4b2c4cp-12 0x1.b1071p-14 -0x1.28254cp-15 0x1.0ea344p-16 -0x1.cfea1ep-18 0x1.6cd58p-20
         """)),
-    DType.F64: Polynomial(1.5, 4, 2.5, hex_floats(  # 8.6e-17
+    DType.F64: Polynomial(1.5, 4, 2.5, hex_floats(  # 7.4e-17
         """
-        0x1.2383e809a67e8p-1 0x1.1200f695b0ddep-2 -0x1.6f0ca9a1c27cep-5 0x1.646ae6e4164dbp-7
-        -0x1.95b11573e0d2cp-9 0x1.f7e4616406aa6p-11 -0x1.4a5d12cbb4c39p-12 0x1.c135f713b54b4p-14
-        -0x1.3957c101a3f61p-15 0x1.bd7650ba17e61p-17 -0x1.41359ff0eb238p-18 0x1.d46b07b8ae582p-20
-        -0x1.58a4d708fb59dp-21 0x1.ff18f677e401ep-23 -0x1.7cbd7295e06e5p-24 0x1.1b788f491d162p-25
-        -0x1.ac13e106e4528p-27 0x1.5276e9d1723cfp-28 -0x1.02e00d07080c5p-29 0x1.3c2e70d5f0d76p-31
-        -0x1.81fd34420faacp-33 0x1.fb29e1e1f393p-34 -0x1.3750c04a8504fp-34 0x1.89e02e9236214p-36
-        -0x1.86f4b07a675fcp-39
+        0x1.2383e809a67e8p-1 0x1.1200f695b0ddbp-2 -0x1.6f0ca9a1c292bp-5 0x1.646ae6e417d99p-7
+        -0x1.95b11573a93efp-9 0x1.f7e461620deaep-11 -0x1.4a5d12e43aedcp-12 0x1.c135f7b36a817p-14
+        -0x1.3957bbac115abp-15 0x1.bd7632bcc5f8dp-17 -0x1.413648af9235cp-18 0x1.d46ea2e44d74dp-20
+        -0x1.589846516f984p-21 0x1.fecfb6b3c9c0fp-23 -0x1.7d4d6e3110e65p-24 0x1.1d658400b1cdp-25
+        -0x1.a89a120c32b66p-27 0x1.419c6e9182ba2p-28 -0x1.055c64c13116p-29 0x1.970b647d7edfep-31
+        -0x1.ce3401a849223p-33 0x1.e8858e39a2081p-35 -0x1.7b19fc81de9b2p-35 0x1.0070127368efdp-35
+        -0x1.4a5d675043bdep-37 0x1.45e618a1a6f6ep-40
         """)),
 }
 STIRLING = {
@@ -386,5 +389,15 @@ QUICK_NORMAL = {
         0x1.14cc84p-29 -0x1.38da8p-34 -0x1.4181a4p-40 -0x1.38ae06p-45 -0x1.5bbd58p-50
         -0x1.555ebep-55 0x1.1ea058p-60 0x1.115fbap-62 -0x1.833b38p-69 -0x1.80dea4p-71 0x1.b189f4p-73
         0x1.f682d2p-77 -0x1.71186ep-81 -0x1.012458p-84 0x1.5af9aep-91 0x1.3a1226p-94
+        """)),
+}
+STIRLING_FROM_ONE = {
+    DType.F64: Polynomial(0, 1, 0.5, hex_floats(  # 1.5e-15
+        """
+        0x1.52a9b923ea6f8p-5 0x1.4d9ff6d3df7ebp-4 -0x1.c19b61f1e7de3p-9 -0x1.93016eca0acc6p-10
+        0x1.a15be8f1e54aap-11 -0x1.013c7331354abp-13 -0x1.02d2f2f89b33ep-13 0x1.1c901c1305b98p-13
+        -0x1.2418ec6a4f6e6p-14 0x1.9cf26ba3f6353p-19 0x1.2725fcb9e17dfp-15 -0x1.6e6a92e190c64p-15
+        0x1.41cf66931f168p-15 -0x1.7b6b4752ed6ebp-16 -0x1.9546de9e7c607p-16 0x1.eda94fa561aa5p-15
+        -0x1.f76904cc49a19p-17 -0x1.60d0b316e0b88p-16
         """)),
 }

@@ -43,9 +43,13 @@ class Format:
         return 1.5 * two_to(self.fraction_bits)
 
 
-def format_of(x: Value) -> Format:
+def require_float(x: Value) -> None:
     if not x.dtype.is_float:
         raise GraphError(f"functions need float32 or float64, received {x.type}: convert it first")
+
+
+def format_of(x: Value) -> Format:
+    require_float(x)
     return Format(23, 127) if x.dtype is DType.F32 else Format(52, 1023)
 
 

@@ -48,7 +48,7 @@ def atanh(x: Value) -> Value:
     size = abs(x)
     # 2x / (1 - x) with its leading term apart, which keeps small arguments accurate.
     excess = ops.fma(size + size, size / (1 - size), size + size)
-    return times_sign(0.5 * log1p(excess), x)
+    return ops.select(size > 1, nan, times_sign(0.5 * log1p(excess), x))
 
 
 def _log_of_about_twice(size: Value, excess: Value) -> Value:

@@ -7,7 +7,15 @@ from math import inf, nan
 from effects.graph import DType, Value, ops
 from effects.numerics import coefficients as c
 from effects.numerics.exponential import exp
-from effects.numerics.floats import Pair, exact_product, format_of, ordered_sum, split, split_normal
+from effects.numerics.floats import (
+    Pair,
+    exact_product,
+    format_of,
+    ordered_sum,
+    require_float,
+    split,
+    split_normal,
+)
 
 _ROOT_HALF_BITS = {DType.F32: 0x3F35_04F3, DType.F64: 0x3FE6_A09E_667F_3BCD}
 
@@ -75,7 +83,7 @@ def log_pair(x: Value) -> Pair:
 
 
 def _reduce(x: Value) -> tuple[Value, Value]:
-    format_of(x)
+    require_float(x)
     exponent, significand = split(x, _ROOT_HALF_BITS[x.dtype])
     return _as_float(exponent, x.dtype), significand - 1
 

@@ -63,6 +63,11 @@ def as_unsigned(number: int | Value, dtype: DType) -> Value:
     return number.astype(dtype)
 
 
+def joined(high: Value, low: Value) -> Value:
+    """A uint64 from two words."""
+    return (high.astype(DType.U64) << 32) | low.astype(DType.U64)
+
+
 def random_words(key: Key, element: Value, draw: int | Value) -> Words:
     """Four uint32 words for each element and draw, both below 2^32. It may be used in a loop."""
     key_low, key_high, third, fourth = _expanded(key)
@@ -132,7 +137,7 @@ def normal_from_bits(bits: Value, dtype: DType = DType.F32) -> Value:
 
 
 def _expanded(key: Key) -> Words:
-    """Philox's key and the upper half of its counter: under one seed, distinct for distinct keys."""
+    """Philox's key and the upper half of its counter: distinct for each step and stream."""
     return philox((*_halves(key.step), *_halves(key.stream)), _halves(key.seed))
 
 
@@ -143,8 +148,7 @@ def _halves(number: int | Value) -> tuple[Value, Value]:
 
 def _wide_bits(key: Key, shape: Sequence[int], offset: int | Value) -> Value:
     start = as_unsigned(offset, DType.U64) * 2 if isinstance(offset, Value) else offset * 2
-    high, low = ops.unstack(random_bits(key, (*shape, 2), start), -1)
-    return (high.astype(DType.U64) << 32) | low.astype(DType.U64)
+    return joined(*ops.unstack(random_bits(key, (*shape, 2), start), -1))
 
 
 def _top_bits(bits: Value, count: int, dtype: DType) -> Value:

@@ -10,6 +10,7 @@ from effects.numerics.exponential import scaled_exp
 from effects.numerics.floats import (
     exact_product,
     format_of,
+    require_float,
     scale,
     sign_bit,
     split,
@@ -21,7 +22,7 @@ from effects.numerics.logarithm import log_pair
 
 def copysign(magnitude: Operand, sign: Operand) -> Value:
     magnitude, sign = as_values(magnitude, sign)
-    format_of(magnitude)
+    require_float(magnitude)
     return times_sign(abs(magnitude), sign)
 
 

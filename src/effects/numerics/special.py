@@ -7,13 +7,13 @@ from math import inf
 from effects.graph import Value, ops
 from effects.numerics import coefficients as c
 from effects.numerics.exponential import scaled_exp
-from effects.numerics.floats import at_most, exact_product, format_of, times_sign
+from effects.numerics.floats import at_most, exact_product, format_of, require_float, times_sign
 from effects.numerics.logarithm import log
 from effects.numerics.trigonometric import sincos_pi
 
 
 def erf(x: Value) -> Value:
-    format_of(x)
+    require_float(x)
     size = abs(x)
     near_zero = ops.fma(c.ERF[x.dtype](x * x), size, size)
     complement = c.ERF_COMPLEMENT[x.dtype]
@@ -29,7 +29,7 @@ def erfc(x: Value) -> Value:
 
 
 def normal_cdf(x: Value) -> Value:
-    format_of(x)
+    require_float(x)
     size = at_most(abs(x), 64)
     # The exponent comes from x itself: rounding x / sqrt 2 first would cost x^2 ULP.
     high, low = exact_product(size, -0.5 * size)
@@ -55,7 +55,7 @@ def lgamma(x: Value) -> Value:
     log_size = log(size)
     small = size < 0.5
     from_one = ops.select(small, x, size - 1)
-    near_one = from_one * c.LGAMMA_NEAR_ONE[x.dtype](from_one)
+    near_one = ops.fma(from_one, c.LGAMMA_NEAR_ONE[x.dtype](from_one), 0)  # +0 at x = 1
     near_two = (size - 2) * c.LGAMMA_NEAR_TWO[x.dtype](size)
     inverse = 1 / size
     correction = ops.fma(
@@ -75,7 +75,7 @@ def lgamma(x: Value) -> Value:
 
 def _scaled_erfc(size: Value) -> Value:
     """e^(x^2) erfc(x) for x >= 0, by Shepherd and Laframboise's change of variable."""
-    format_of(size)
+    require_float(size)
     return (1 + c.SCALED_ERFC[size.dtype](size / (size + 3))) / ops.fma(size, 2, 1)
 
 

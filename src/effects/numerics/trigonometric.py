@@ -7,7 +7,14 @@ from math import inf
 from effects.graph import DType, Operand, Value, ops
 from effects.graph.value import as_values
 from effects.numerics import coefficients as c
-from effects.numerics.floats import format_of, ordered_sum, sign_bit, times_sign, two_to
+from effects.numerics.floats import (
+    format_of,
+    ordered_sum,
+    require_float,
+    sign_bit,
+    times_sign,
+    two_to,
+)
 
 
 def sin(x: Value) -> Value:
@@ -80,14 +87,14 @@ def acos(x: Value) -> Value:
 
 
 def _atan_to_one(x: Value) -> Value:
-    format_of(x)
+    require_float(x)
     square = x * x
     return ops.fma(c.ATAN[x.dtype](square) * square, x, x)
 
 
 def _folded_asin(size: Value) -> tuple[Value, Value]:
     """Whether the size is above one half; and its arcsine if not, else half of its arccosine."""
-    format_of(size)
+    require_float(size)
     outer = size > 0.5
     square = ops.select(outer, ops.fma(size, -0.5, 0.5), size * size)
     root = ops.select(outer, ops.sqrt(square), size)
