@@ -46,10 +46,12 @@ class ToolchainUnavailable(Error):
 @frozen
 class OutOfMemory(Error):
     placement: Placement
-    requested_bytes: int
+    requested_bytes: int | None
+    """None if a driver ran out on its own account."""
 
     def __str__(self) -> str:
-        return f"out of memory on {self.placement}: {self.requested_bytes:,} more bytes are needed"
+        needed = "" if self.requested_bytes is None else f" for {self.requested_bytes:,} bytes"
+        return f"out of memory on {self.placement}{needed}"
 
 
 @final

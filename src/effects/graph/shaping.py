@@ -53,17 +53,13 @@ def view(x: Value, shape: Sequence[int], strides: Sequence[int], offset: int = 0
     # A single form for each view lets equal ones merge, and keeps digests independent of them.
     kept = [stride * (extent != 1) for extent, stride in zip(shape, strides, strict=True)]
     result = apply(p.View(tuple(shape), tuple(kept), offset), x)
-    if is_reshape(result) and result.shape == x.shape:
+    if _is_reshape(result) and result.shape == x.shape:
         return x
-    return view(x.operands[0], shape, strides, offset) if is_reshape(x) else result
+    return view(x.operands[0], shape, strides, offset) if _is_reshape(x) else result
 
 
-def is_reshape(x: Value) -> bool:
-    """Whether `x` is a view of all its operand's elements in their own order."""
-    if not isinstance(x.primitive, p.View) or x.type.count != x.operands[0].type.count:
-        return False
-    axes = zip(x.shape, x.primitive.strides, row_major_strides(x.shape), strict=True)
-    return x.primitive.offset == 0 and all(extent == 1 or a == b for extent, a, b in axes)
+def _is_reshape(x: Value) -> bool:
+    return isinstance(x.primitive, p.View) and x.primitive.keeps_order(x.operands[0].type.count)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -1,0 +1,131 @@
+"""What the CPU and GPU engines share: planning, batching kernels for the compiler, and scratch."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar, final
+
+import numpy as np
+
+from effects.devices import Pageable, Placement, TransferPolicy
+from effects.errors import TransferRejected
+from effects.graph import Graph
+from effects.transfers import plan_transfer
+from interpreters.compiler.plan import Address, Plan, Region, plan
+from interpreters.engine import Launch, Location
+from interpreters.memory import Block, Memory
+
+T = TypeVar("T")
+
+_MODULE_CHARACTERS = 30_000
+"""Kernels are compiled in modules of about this size: few compiler starts, yet work for each core."""
+
+
+class Backend(Protocol):
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def placement(self) -> Placement: ...
+
+    def load(self, plan: Plan) -> Callable[[tuple[int, ...]], None]:
+        """Compile a plan. The result runs it, given the addresses that `base_number` refers to."""
+
+    def finish(self) -> None: ...
+
+
+def base_number(address: Address) -> int:
+    """Bases are the constants, the scratch memory, and then the launch's blocks."""
+    if isinstance(address.base, Region):
+        return 0 if address.base is Region.CONSTANTS else 1
+    return 2 + address.base
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def kernel_name(text: str) -> str:
+    return "kernel_" + hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def compile_modules(texts: Iterable[str], build: Callable[[dict[str, str]], T]) -> dict[str, T]:
+    """Build the distinct `texts` in parallel, and give the module that holds each name."""
+    modules: list[dict[str, str]] = []
+    for text in dict.fromkeys(texts):
+        if not modules or sum(map(len, modules[-1].values())) > _MODULE_CHARACTERS:
+            modules.append({})
+        modules[-1][kernel_name(text)] = text
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        built = list(pool.map(build, modules))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return {name: each for module, each in zip(modules, built, strict=True) for name in module}
+
+
+@final
+class _Request:
+    """A graph with its locations, equal to any other of the same content."""
+
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
+    ) -> None:
+        self.arguments = graph, inputs, outputs
+        self._key = graph.digest, tuple(inputs.items()), tuple(outputs.items())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Request) and self._key == other._key
+
+
+@functools.lru_cache(maxsize=16)
+def _planned(request: _Request) -> Plan:
+    return plan(*request.arguments)
+
+
+@final
+class CompiledEngine:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.memory = backend.memory
+        # Launches run one after another, so one block of scratch memory serves every graph.
+        self._scratch: Block | None = None
+        self._scratch_bytes = 0
+
+    def prepare(
+        self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
+    ) -> Launch:
+        planned = _planned(_Request(graph, inputs, outputs))
+        run = self._backend.load(planned)
+        constants = self._placed(planned.constants)
+
+        def launch(blocks: Sequence[Block]) -> None:
+            scratch = self._scratch_of(planned.scratch_bytes)
+            run((constants.address, scratch.address, *[block.address for block in blocks]))
+
+        return launch
+
+    def finish(self) -> None:
+        self._backend.finish()
+        self._scratch = None
+
+    def _placed(self, constants: bytes) -> Block:
+        """Constants are part of the compiled program, so the run's cap does not count them."""
+        placement, size = self._backend.placement, len(constants)
+        route = plan_transfer(Pageable(), placement, size, TransferPolicy(staging_bytes=0))
+        assert not isinstance(route, TransferRejected)
+        return self.memory.write(route, [(0, np.frombuffer(constants, np.uint8))], placement, size)
+
+    def _scratch_of(self, size_bytes: int) -> Block:
+        if self._scratch is None or self._scratch_bytes < size_bytes:
+            self._scratch = None
+            self._scratch = self.memory.allocate(self._backend.placement, size_bytes)
+            self._scratch_bytes = size_bytes
+        return self._scratch

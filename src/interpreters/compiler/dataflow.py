@@ -1,0 +1,191 @@
+"""Which values go to memory. Every other value is recomputed inside the kernels that need it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias, final
+
+from attrs import frozen
+
+from effects.graph import Equation, Graph
+from effects.graph import primitives as p
+from effects.graph.checker import open_loops
+from effects.graph.primitives import Pointwise
+from effects.graph.types import row_major_strides
+
+GIVEN = (p.Input, p.Table)
+COMBINING = (p.Reduce, p.Scan, p.Product, p.Scatter)
+_FREE = (p.Constant, p.Iota, p.View)
+_SLOW = (Pointwise.DIVIDE, Pointwise.REMAINDER, Pointwise.SQRT)
+
+_CHEAP_OPERATIONS = 6
+"""Up to this many are recomputed by each reader, which costs less than a trip through memory."""
+
+_Use: TypeAlias = tuple[object, int] | None
+"""Who reads a value and how many elements it reads; None if it is read more than once."""
+
+
+@final
+@frozen(eq=False)
+class Dataflow:
+    equations: Sequence[Equation]
+    outputs: dict[str, int]
+    """Each output has an equation of its own, which is computed and not given."""
+    stored: frozenset[int]
+
+
+def analyse(graph: Graph, in_place: frozenset[str]) -> Dataflow:
+    equations = list(graph.equations)
+    outputs: dict[str, int] = {}
+    claimed: set[int] = set()
+    for name, declared in graph.outputs:
+        position = behind_reshapes(equations, declared)
+        primitive, tensor_type = equations[position].primitive, equations[position].type
+        unchanged = isinstance(primitive, p.Input) and primitive.name == name and name in in_place
+        if unchanged or tensor_type.count == 0:
+            continue
+        if isinstance(primitive, GIVEN) or position in claimed:
+            copy = p.View(tensor_type.shape, row_major_strides(tensor_type.shape), 0)
+            equations.append(Equation(copy, (position,), tensor_type))
+            position = len(equations) - 1
+        outputs[name] = position
+        claimed.add(position)
+    in_loop = [
+        bool(loops) for loops in open_loops([(e.primitive, e.operands, e.type) for e in equations])
+    ]
+    required = claimed | {
+        position
+        for position, equation in enumerate(equations)
+        if isinstance(equation.primitive, (*GIVEN, *COMBINING, p.Concatenate, p.Loop))
+        and not in_loop[position]
+    }
+    shared = _shared(equations, in_loop, required)
+    stored = _without_cheap(equations, required, shared)
+    return Dataflow(equations, outputs, frozenset(stored))
+
+
+def is_reshape(equations: Sequence[Equation], position: int) -> bool:
+    equation = equations[position]
+    return isinstance(equation.primitive, p.View) and equation.primitive.keeps_order(
+        equations[equation.operands[0]].type.count
+    )
+
+
+def behind_reshapes(equations: Sequence[Equation], position: int) -> int:
+    while is_reshape(equations, position):
+        (position,) = equations[position].operands
+    return position
+
+
+def operands_in_step(equations: Sequence[Equation], position: int) -> Iterator[tuple[int, bool]]:
+    """Each operand, and whether element i of the result reads just element i of it."""
+    equation = equations[position]
+    for number, operand in enumerate(equation.operands):
+        if isinstance(equation.primitive, p.View):
+            yield operand, is_reshape(equations, position)
+        elif isinstance(equation.primitive, p.Gather) and number == 0:
+            yield operand, False
+        else:
+            yield operand, equations[operand].type.count == equation.type.count
+
+
+def _shared(equations: Sequence[Equation], in_loop: Sequence[bool], required: set[int]) -> set[int]:
+    """The values of which some element would otherwise be computed more than once."""
+    uses: dict[int, _Use] = {}
+    shared: set[int] = set()
+    for position in reversed(range(len(equations))):
+        equation = equations[position]
+        primitive = equation.primitive
+        if position not in uses and position not in required:
+            continue
+        use = uses.get(position)
+        is_new_reader = position in required
+        if use is None and not (is_new_reader or in_loop[position] or isinstance(primitive, _FREE)):
+            shared.add(position)
+            is_new_reader = True
+        if is_new_reader:
+            # The results of one loop are computed together.
+            reader = equation.operands[0] if isinstance(primitive, p.Loop) else position
+            use = reader, equation.type.count
+        for number, operand in enumerate(equation.operands):
+            count = equations[operand].type.count
+            passed: _Use
+            if isinstance(primitive, p.Product) or (isinstance(primitive, p.Gather) and not number):
+                passed = None
+            elif isinstance(primitive, p.Scatter) and number:
+                passed = None  # a scatter runs in order, so what feeds it is better done apart
+            elif isinstance(primitive, p.Concatenate):
+                passed = (position, number), count
+            elif isinstance(primitive, COMBINING):
+                passed = position, count
+            elif use is None or in_loop[operand] or is_reshape(equations, position):
+                passed = use
+            elif isinstance(primitive, p.View):
+                passed = ((use, position), count) if count >= use[1] else None
+            else:
+                passed = use if count == use[1] else None
+            uses[operand] = passed if uses.get(operand, passed) == passed else None
+    return shared
+
+
+def _without_cheap(equations: Sequence[Equation], required: set[int], shared: set[int]) -> set[int]:
+    stored = required | shared
+    feeding_products = {
+        _behind_views(equations, operand)
+        for equation in equations
+        if isinstance(equation.primitive, p.Product)
+        for operand in equation.operands
+    }
+    for position in sorted(shared):
+        tree = _small_tree(equations, stored, position)
+        if tree is not None and _is_cheap(equations, position, *tree, position in feeding_products):
+            stored.remove(position)
+    return stored
+
+
+def _behind_views(equations: Sequence[Equation], position: int) -> int:
+    while isinstance(equations[position].primitive, p.View):
+        (position,) = equations[position].operands
+    return position
+
+
+def _small_tree(
+    equations: Sequence[Equation], stored: set[int], root: int
+) -> tuple[set[int], set[int]] | None:
+    """The operations that compute `root`, and the stored values they read, if they are few."""
+    operations, loads = {root}, set()
+    pending = list(equations[root].operands)
+    while pending:
+        position = pending.pop()
+        if position in stored:
+            loads.add(position)
+        elif position not in operations:
+            if not isinstance(equations[position].primitive, _FREE):
+                operations.add(position)
+            if len(operations) > _CHEAP_OPERATIONS:
+                return None
+            pending += equations[position].operands
+    return operations, loads
+
+
+def _is_cheap(
+    equations: Sequence[Equation],
+    root: int,
+    operations: set[int],
+    loads: set[int],
+    feeds_product: bool,
+) -> bool:
+    steps = [equations[position] for position in operations]
+    if any(step.primitive in _SLOW or isinstance(step.primitive, p.Gather) for step in steps):
+        return False
+    if feeds_product:
+        # A product reads each element many times, so only a widening is worth repeating.
+        arithmetic = any(
+            isinstance(s.primitive, Pointwise) and s.type.dtype.is_float for s in steps
+        )
+        return len(loads) <= 1 and not arithmetic
+    large = [
+        equations[at] for at in loads if equations[at].type.count >= equations[root].type.count
+    ]
+    # What follows a product or a fold directly is done in that kernel, for nothing.
+    return len(large) <= 1 and not any(isinstance(e.primitive, COMBINING) for e in large)

@@ -1,0 +1,204 @@
+"""A kernel: what happens to one element, and the order in which elements are combined.
+
+It says nothing of threads or vector lanes. Those are the renderers' to choose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TypeAlias, final
+
+from attrs import evolve, frozen
+
+from effects.graph import DType
+from effects.graph import primitives as p
+from interpreters.compiler.index import Axis, Computed, Index
+
+
+@final
+@frozen
+class Load:
+    buffer: int
+    index: Index
+
+
+@final
+@frozen
+class Position:
+    """An index as a number."""
+
+    index: Index
+
+
+@final
+@frozen
+class Combined:
+    """What the kernel's fold or product has made for this element."""
+
+
+Operation: TypeAlias = (
+    Load
+    | Position
+    | Combined
+    | p.Constant
+    | p.Pointwise
+    | p.Convert
+    | p.Bitcast
+    | p.Counter
+    | p.Carried
+    | p.Loop
+)
+
+
+@final
+@frozen(cache_hash=True)
+class Instruction:
+    """Its position in the kernel is its register."""
+
+    operation: Operation
+    operands: tuple[int, ...]
+    dtype: DType
+
+
+@final
+@frozen
+class Store:
+    buffer: int
+    index: Index
+    register: int
+
+
+@final
+@frozen
+class Independent:
+    """Every point of the kernel's axes stands alone."""
+
+
+@final
+@frozen
+class Folded:
+    """`term` is folded along `inner`, in the contract's tree. The axes are rows and blocks."""
+
+    fold: p.Pointwise
+    inner: Axis
+    term: int
+
+
+@final
+@frozen
+class Running:
+    """`term` is folded along `inner` in order, and the stores happen at each step."""
+
+    fold: p.Pointwise
+    inner: Axis
+    term: int
+
+
+@final
+@frozen
+class Swept:
+    """The kernel reads and rewrites its output at each step of `inner`, in order."""
+
+    inner: Axis
+    increment: int | None
+    """If set, the store adds this integer, so the order does not matter."""
+
+
+@final
+@frozen
+class Multiplied:
+    """`left` times `right`, summed along `inner`. The axes are batch, row and column."""
+
+    inner: Axis
+    left: int
+    right: int
+
+
+Order: TypeAlias = Independent | Folded | Running | Swept | Multiplied
+Source: TypeAlias = Axis | int
+"""What a register can change with: an axis, or the register of a loop's counter."""
+
+
+@final
+@frozen(cache_hash=True)
+class Kernel:
+    axes: tuple[Axis, ...]
+    order: Order
+    buffers: tuple[DType, ...]
+    instructions: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        return frozenset(store.buffer for store in self.stores)
+
+    @cached_property
+    def has_loop(self) -> bool:
+        return any(isinstance(each.operation, p.Loop) for each in self.instructions)
+
+    @cached_property
+    def sources(self) -> list[frozenset[Source]]:
+        sources: list[frozenset[Source]] = []
+        for register, instruction in enumerate(self.instructions):
+            own = frozenset[Source]().union(*(sources[each] for each in instruction.operands))
+            match instruction.operation:
+                case Load(buffer=buffer, index=index) if (
+                    isinstance(self.order, Swept) and buffer in self.written
+                ):
+                    own |= {self.order.inner, *_axes_of(index)}
+                case Load(index=index) | Position(index=index):
+                    own |= _axes_of(index)
+                case Combined():
+                    own = frozenset(self.axes)
+                    own |= {self.order.inner} if isinstance(self.order, Running) else set()
+                case p.Counter():
+                    own = frozenset({register})
+                case p.Carried():
+                    # Each element has its own, even if all start from the same value.
+                    own |= set(self.axes)
+                case p.Loop():
+                    own -= {instruction.operands[0]}
+            sources.append(own)
+        return sources
+
+    @cached_property
+    def stored_registers(self) -> list[int]:
+        """The registers that the stores read, for values and for positions."""
+        return [r for store in self.stores for r in (store.register, *registers_in(store.index))]
+
+    def needed_for(self, registers: Iterable[int]) -> list[int]:
+        """`registers` and all that they are computed from, in order."""
+        needed: set[int] = set()
+        pending = list(registers)
+        while pending:
+            register = pending.pop()
+            if register not in needed:
+                needed.add(register)
+                pending += self.instructions[register].operands
+        return sorted(needed)
+
+    def indices(self) -> list[Index]:
+        operations = (instruction.operation for instruction in self.instructions)
+        read = [each.index for each in operations if isinstance(each, Load | Position)]
+        return read + [store.index for store in self.stores]
+
+    def with_axes(self, axes: tuple[Axis, ...], replacements: Mapping[Axis, Index]) -> Kernel:
+        def moved(instruction: Instruction) -> Instruction:
+            operation = instruction.operation
+            if not isinstance(operation, Load | Position):
+                return instruction
+            index = operation.index.substituted(replacements)
+            return evolve(instruction, operation=evolve(operation, index=index))
+
+        stores = (evolve(s, index=s.index.substituted(replacements)) for s in self.stores)
+        instructions = tuple(map(moved, self.instructions))
+        return evolve(self, axes=axes, instructions=instructions, stores=tuple(stores))
+
+
+def registers_in(index: Index) -> tuple[int, ...]:
+    return tuple(sorted(leaf.register for leaf in index.leaves if isinstance(leaf, Computed)))
+
+
+def _axes_of(index: Index) -> set[Source]:
+    return {leaf for leaf in index.leaves if isinstance(leaf, Axis)}

@@ -1,0 +1,146 @@
+"""A whole graph as a list of kernel calls, with a place in memory for every value."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from enum import Enum, auto
+from typing import final
+
+from attrs import frozen
+
+from effects.graph import DType, Graph, TensorType
+from effects.graph import primitives as p
+from interpreters.compiler import kernel as k
+from interpreters.compiler.arena import packed
+from interpreters.compiler.dataflow import Dataflow, analyse, behind_reshapes
+from interpreters.compiler.fusion import Group, Write, fuse
+from interpreters.compiler.index import Axis, Index
+from interpreters.compiler.legalise import legalise
+from interpreters.compiler.lowering import lower
+from interpreters.engine import Location
+from interpreters.memory import aligned
+
+
+class Region(Enum):
+    CONSTANTS = auto()
+    SCRATCH = auto()
+
+
+@final
+@frozen
+class Address:
+    """An offset in one of the launch's blocks, or in memory that the plan itself needs."""
+
+    base: int | Region
+    offset: int
+
+
+@final
+@frozen
+class Call:
+    kernel: k.Kernel
+    arguments: tuple[Address, ...]
+
+
+@final
+@frozen
+class Plan:
+    calls: tuple[Call, ...]
+    constants: bytes
+    scratch_bytes: int
+
+
+def plan(graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]) -> Plan:
+    in_place = frozenset(name for name, at in outputs.items() if inputs.get(name) == at)
+    flow = analyse(legalise(graph), in_place)
+    equations = flow.equations
+    given = {
+        e.primitive.name: at for at, e in enumerate(equations) if isinstance(e.primitive, p.Input)
+    }
+    overwrites = {
+        at: given[name] for name, at in flow.outputs.items() if name in in_place & given.keys()
+    }
+    groups = fuse(flow, overwrites)
+    readers, writers = _readers_and_writers(groups)
+
+    addresses = {at: Address(inputs[n].block, inputs[n].offset) for n, at in given.items()}
+    copied_last: dict[int, Address] = {}
+    for name, at in flow.outputs.items():
+        safe = at not in overwrites or _can_overwrite(
+            flow, groups, at, writers[at][0], readers[overwrites[at]], overwrites[at]
+        )
+        (addresses if safe else copied_last)[at] = Address(
+            outputs[name].block, outputs[name].offset
+        )
+
+    constants = bytearray()
+    for at, equation in enumerate(equations):
+        if isinstance(equation.primitive, p.Table):
+            addresses[at] = Address(Region.CONSTANTS, len(constants))
+            constants += equation.primitive.data.ljust(aligned(equation.type.size_bytes), b"\0")
+
+    lifetimes = {
+        at: (numbers[0], len(groups) if at in copied_last else max(readers[at], default=-1))
+        for at, numbers in writers.items()
+        if at not in addresses
+    }
+    # A value that only its own kernel reads never leaves the registers.
+    lifetimes = {at: span for at, span in lifetimes.items() if span[1] > span[0]}
+    sizes = {at: aligned(equations[at].type.size_bytes) for at in lifetimes}
+    offsets, scratch_bytes = packed(lifetimes, sizes)
+    addresses |= {at: Address(Region.SCRATCH, offset) for at, offset in offsets.items()}
+
+    def memory_of(value: int) -> Hashable:
+        return addresses[value]
+
+    calls = []
+    for group in groups:
+        kept = [w for w in group.writes if w.value in addresses and not _idle(flow, addresses, w)]
+        if kept:
+            kernel, values = lower(flow, group, kept, memory_of)
+            calls.append(Call(kernel, tuple(addresses[value] for value in values)))
+    for at, destination in copied_last.items():
+        calls.append(Call(_copy(equations[at].type), (addresses[at], destination)))
+    return Plan(tuple(calls), bytes(constants), scratch_bytes)
+
+
+def _readers_and_writers(groups: list[Group]) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+    readers: dict[int, list[int]] = defaultdict(list)
+    writers: dict[int, list[int]] = defaultdict(list)
+    for number, group in enumerate(groups):
+        for value in group.reads:
+            readers[value].append(number)
+        for write in group.writes:
+            writers[write.value].append(number)
+    return readers, writers
+
+
+def _can_overwrite(
+    flow: Dataflow, groups: list[Group], new: int, writer: int, readers: list[int], old: int
+) -> bool:
+    """Whether every element of `old` has been read for the last time when `new` replaces it."""
+    last_reader = max(readers, default=-1)
+    if last_reader != writer:
+        return last_reader < writer
+    return groups[writer].reads[old] and not isinstance(
+        flow.equations[new].primitive, p.Concatenate
+    )
+
+
+def _idle(flow: Dataflow, addresses: Mapping[int, Address], write: Write) -> bool:
+    """Whether this would copy a scatter's base onto itself."""
+    equation = flow.equations[write.value]
+    if write.part is None or not isinstance(equation.primitive, p.Scatter):
+        return False
+    base = behind_reshapes(flow.equations, equation.operands[0])
+    is_input = isinstance(flow.equations[base].primitive, p.Input)
+    return is_input and addresses[base] == addresses[write.value]
+
+
+def _copy(tensor_type: TensorType) -> k.Kernel:
+    dtype: DType = tensor_type.dtype
+    axis = Axis("i", tensor_type.count)
+    load = k.Instruction(k.Load(0, Index.of(axis)), (), dtype)
+    store = k.Store(1, Index.of(axis), 0)
+    return k.Kernel((axis,), k.Independent(), (dtype, dtype), (load,), (store,))

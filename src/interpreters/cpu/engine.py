@@ -1,0 +1,118 @@
+"""Run a plan on the host: the whole of it in one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import final
+
+import numpy as np
+
+from effects.devices import Cpu, Pageable
+from effects.errors import DeviceUnavailable, ToolchainUnavailable
+from interpreters.compiled import (
+    CompiledEngine,
+    base_number,
+    compile_modules,
+    kernel_name,
+    usable_cores,
+)
+from interpreters.compiler.plan import Plan
+from interpreters.cpu.partition import SCRATCH_BYTES, partition
+from interpreters.cpu.toolchain import (
+    INSTRUCTION_SETS,
+    Compiler,
+    find_compiler,
+    host_instruction_sets,
+)
+from interpreters.memory import HostMemory, pageable_bytes
+from interpreters.refusal import Refusal
+from interpreters.render.cpu import InstructionSet, module_source, render
+from interpreters.self_test import require_ieee
+
+_render = functools.lru_cache(maxsize=4096)(render)
+
+
+def open_cpu(device: Cpu) -> CompiledEngine:
+    available = host_instruction_sets()
+    name = device.instruction_set or available[0]
+    if name not in available:
+        reason = f"it cannot run {name!r} code, only {', '.join(available)}"
+        raise Refusal(DeviceUnavailable(device, reason))
+    compiler, target = find_compiler(), INSTRUCTION_SETS[name]
+    _require_ieee(compiler, target)
+    return CompiledEngine(CpuBackend(compiler, target, device.threads or usable_cores()))
+
+
+@functools.cache
+def _require_ieee(compiler: Compiler, target: InstructionSet) -> None:
+    engine = CompiledEngine(CpuBackend(compiler, target, 1))
+    try:
+        require_ieee(engine, Pageable(), str(compiler))
+    finally:
+        engine.finish()
+
+
+def runtime_source() -> str:
+    return (resources.files("interpreters.cpu") / "runtime.cpp").read_text(encoding="utf-8")
+
+
+def _loaded(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Refusal(ToolchainUnavailable("a compiled kernel", str(error))) from error
+
+
+@functools.cache
+def _runtime(compiler: Compiler) -> ctypes.CDLL:
+    runtime = _loaded(compiler.library(runtime_source(), ("-pthread",)))
+    pointer, number = ctypes.c_void_p, ctypes.c_longlong
+    runtime.open_pool.argtypes, runtime.open_pool.restype = [number, pointer, number], pointer
+    runtime.close_pool.argtypes, runtime.close_pool.restype = [pointer], None
+    runtime.run.argtypes, runtime.run.restype = [pointer, pointer, number, pointer, pointer], None
+    return runtime
+
+
+@final
+class CpuBackend:
+    memory = HostMemory()
+    placement = Pageable()
+
+    def __init__(self, compiler: Compiler, target: InstructionSet, threads: int) -> None:
+        self._compiler = compiler
+        self._target = target
+        self._threads = threads
+        self._runtime = _runtime(compiler)
+        self._scratch = pageable_bytes(threads * SCRATCH_BYTES)
+        self._pool = self._runtime.open_pool(threads, self._scratch.ctypes.data, SCRATCH_BYTES)
+        if self._pool is None:
+            raise Refusal(DeviceUnavailable(Cpu(), f"the system would not start {threads} threads"))
+
+    def load(self, plan: Plan) -> Callable[[tuple[int, ...]], None]:
+        kernels = [_render(call.kernel, self._target) for call in plan.calls]
+        libraries = compile_modules((kernel.body for kernel in kernels), self._library)
+        rows = []
+        for call, kernel in zip(plan.calls, kernels, strict=True):
+            name = kernel_name(kernel.body)
+            function = ctypes.cast(libraries[name][name], ctypes.c_void_p).value
+            rows.append((function, *partition(kernel, self._threads), len(call.arguments)))
+        places = [(base_number(at), at.offset) for call in plan.calls for at in call.arguments]
+        calls, arguments = (
+            np.array(table, np.int64).ctypes.data_as(ctypes.c_void_p) for table in (rows, places)
+        )
+
+        def run(bases: tuple[int, ...]) -> None:
+            addresses = (ctypes.c_void_p * len(bases))(*bases)
+            self._runtime.run(self._pool, calls, len(rows), arguments, addresses)
+
+        return run
+
+    def finish(self) -> None:
+        self._runtime.close_pool(self._pool)
+
+    def _library(self, bodies: dict[str, str]) -> ctypes.CDLL:
+        return _loaded(self._compiler.library(module_source(bodies), self._target.flags))

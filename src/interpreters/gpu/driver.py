@@ -1,0 +1,102 @@
+"""Modules, launches and graphs. CUDA's driver API and HIP's take the same arguments for these."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
+from typing import Any, final
+
+from effects.devices import Gpu
+from effects.errors import OutOfMemory, ToolchainUnavailable
+from interpreters.gpu.vendors import Vendor, load_library
+from interpreters.refusal import Refusal
+
+_HANDLE_OUT = POINTER(c_void_p)
+SIGNATURES: dict[str, list[Any]] = {
+    "load_module": [_HANDLE_OUT, c_void_p],
+    "unload_module": [c_void_p],
+    "get_function": [_HANDLE_OUT, c_void_p, c_char_p],
+    "launch_kernel": [c_void_p, *[c_uint] * 7, c_void_p, _HANDLE_OUT, _HANDLE_OUT],
+    "begin_capture": [c_void_p, c_int],
+    "end_capture": [c_void_p, _HANDLE_OUT],
+    "instantiate_graph": [_HANDLE_OUT, c_void_p, c_ulonglong],
+    "launch_graph": [c_void_p, c_void_p],
+    "destroy_graph": [c_void_p],
+    "destroy_instance": [c_void_p],
+}
+
+# Both vendors give these the same numbers.
+OUT_OF_MEMORY = 2
+CAPTURE_RELAXED = 2
+
+
+@final
+class Driver:
+    """The device must be current in the calling thread."""
+
+    def __init__(self, vendor: Vendor, device: Gpu) -> None:
+        self._vendor = vendor
+        self._device = device
+        library, _ = load_library(vendor, vendor.driver_library, f"the {vendor.name} driver")
+        self._functions = {role: library[name] for role, name in vendor.driver_functions.items()}
+        for role, function in self._functions.items():
+            function.argtypes, function.restype = SIGNATURES[role], c_int
+
+    def load_module(self, code: bytes) -> c_void_p:
+        module = c_void_p()
+        status = self._functions["load_module"](byref(module), code)
+        if status == OUT_OF_MEMORY:
+            raise Refusal(OutOfMemory(self._device, len(code)))
+        if status:
+            reason = f"it would not load {self._vendor.compiler_name}'s code (error {status})"
+            tool = f"the {self._vendor.name} driver"
+            raise Refusal(
+                ToolchainUnavailable(tool, f"{reason}; it may be older than the compiler")
+            )
+        return module
+
+    def unload_module(self, module: c_void_p) -> None:
+        self._call("unload_module", module)
+
+    def function(self, module: c_void_p, name: str) -> c_void_p:
+        function = c_void_p()
+        self._call("get_function", byref(function), module, name.encode())
+        return function
+
+    def launch(
+        self, function: c_void_p, blocks: int, threads: int, pointers: Sequence[int], stream: int
+    ) -> None:
+        values = (c_void_p * len(pointers))(*pointers)
+        first, size = ctypes.addressof(values), ctypes.sizeof(c_void_p)
+        arguments = (c_void_p * len(pointers))(*range(first, first + ctypes.sizeof(values), size))
+        self._call(
+            "launch_kernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, None
+        )
+
+    def capture(self, stream: int, launches: Callable[[], None]) -> c_void_p:
+        """Record what `launches` puts on the stream, without running it."""
+        graph, instance = c_void_p(), c_void_p()
+        self._call("begin_capture", stream, CAPTURE_RELAXED)
+        try:
+            launches()
+        finally:
+            self._call("end_capture", stream, byref(graph))
+        try:
+            self._call("instantiate_graph", byref(instance), graph, 0)
+        finally:
+            self._call("destroy_graph", graph)
+        return instance
+
+    def replay(self, instance: c_void_p, stream: int) -> None:
+        self._call("launch_graph", instance, stream)
+
+    def destroy(self, instance: c_void_p) -> None:
+        self._call("destroy_instance", instance)
+
+    def _call(self, role: str, *arguments: object) -> None:
+        status = self._functions[role](*arguments)
+        if status == OUT_OF_MEMORY:
+            raise Refusal(OutOfMemory(self._device, None))
+        if status:
+            raise RuntimeError(f"{self._vendor.driver_functions[role]} gave error {status}")

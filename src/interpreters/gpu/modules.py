@@ -1,0 +1,26 @@
+"""A plan's kernels as machine code for one GPU architecture. This needs no device and no torch."""
+
+from __future__ import annotations
+
+import functools
+
+from interpreters.compiled import compile_modules, kernel_name
+from interpreters.compiler.plan import Plan
+from interpreters.gpu.toolchain import GpuCompiler
+from interpreters.render.gpu import GpuKernel, module_source, render
+
+_render = functools.lru_cache(maxsize=4096)(render)
+
+
+def compile_plan(
+    plan: Plan, compiler: GpuCompiler, architecture: str
+) -> list[tuple[GpuKernel, str, bytes]]:
+    """For each call: its kernel, the kernel's name, and the module that holds it."""
+
+    def build(definitions: dict[str, str]) -> bytes:
+        return compiler.code(module_source(compiler.vendor.dialect, definitions), architecture)
+
+    kernels = [_render(call.kernel) for call in plan.calls]
+    modules = compile_modules((kernel.definition for kernel in kernels), build)
+    names = [kernel_name(kernel.definition) for kernel in kernels]
+    return [(kernel, name, modules[name]) for kernel, name in zip(kernels, names, strict=True)]

@@ -1,0 +1,128 @@
+"""All that differs between CUDA and ROCm: library names, function names and compiler flags."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import final
+
+from attrs import frozen
+
+from effects.errors import ToolchainUnavailable
+from interpreters.refusal import Refusal
+
+
+@final
+@frozen(eq=False)
+class Vendor:
+    name: str
+    dialect: str
+    compiler_name: str
+    compiler_library: str
+    compiler_prefix: str
+    compiler_output: str
+    """The word that the compiler's API uses for finished machine code."""
+    architecture_flag: str
+    flags: tuple[str, ...]
+    driver_library: str
+    driver_functions: Mapping[str, str]
+    package_folders: tuple[tuple[str, str], ...]
+    """Python packages that may carry the libraries, each with a pattern for the folder inside."""
+    root_variables: tuple[str, ...]
+    default_root: str
+    remedy: str
+
+
+CUDA = Vendor(
+    name="CUDA",
+    dialect="cuda",
+    compiler_name="NVRTC",
+    compiler_library="libnvrtc.so",
+    compiler_prefix="nvrtc",
+    compiler_output="CUBIN",
+    architecture_flag="--gpu-architecture=",
+    flags=("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
+    driver_library="libcuda.so",
+    driver_functions={
+        "load_module": "cuModuleLoadData",
+        "unload_module": "cuModuleUnload",
+        "get_function": "cuModuleGetFunction",
+        "launch_kernel": "cuLaunchKernel",
+        "begin_capture": "cuStreamBeginCapture_v2",
+        "end_capture": "cuStreamEndCapture",
+        "instantiate_graph": "cuGraphInstantiateWithFlags",
+        "launch_graph": "cuGraphLaunch",
+        "destroy_graph": "cuGraphDestroy",
+        "destroy_instance": "cuGraphExecDestroy",
+    },
+    package_folders=(("nvidia", "*/lib"),),
+    root_variables=("CUDA_HOME", "CUDA_PATH"),
+    default_root="/usr/local/cuda",
+    remedy="install a CUDA build of torch, or `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME",
+)
+
+ROCM = Vendor(
+    name="ROCm",
+    dialect="hip",
+    compiler_name="hipRTC",
+    compiler_library="libhiprtc.so",
+    compiler_prefix="hiprtc",
+    compiler_output="Code",
+    architecture_flag="--offload-arch=",
+    flags=(
+        "-std=c++17",
+        "-O3",
+        "-ffp-contract=off",
+        "-fno-gpu-flush-denormals-to-zero",
+        "-fhip-fp32-correctly-rounded-divide-sqrt",
+    ),
+    driver_library="libamdhip64.so",
+    driver_functions={
+        "load_module": "hipModuleLoadData",
+        "unload_module": "hipModuleUnload",
+        "get_function": "hipModuleGetFunction",
+        "launch_kernel": "hipModuleLaunchKernel",
+        "begin_capture": "hipStreamBeginCapture",
+        "end_capture": "hipStreamEndCapture",
+        "instantiate_graph": "hipGraphInstantiateWithFlags",
+        "launch_graph": "hipGraphLaunch",
+        "destroy_graph": "hipGraphDestroy",
+        "destroy_instance": "hipGraphExecDestroy",
+    },
+    package_folders=(("torch", "lib"), ("_rocm_sdk_core", "lib")),
+    root_variables=("ROCM_PATH",),
+    default_root="/opt/rocm",
+    remedy="install a ROCm build of torch, or set ROCM_PATH to a ROCm installation",
+)
+
+
+def load_library(vendor: Vendor, name: str, tool: str) -> tuple[ctypes.CDLL, Path]:
+    """Prefer the copy that torch has loaded, since two copies of a runtime share no streams."""
+    problems = []
+    for path in _candidates(vendor, name):
+        try:
+            return ctypes.CDLL(str(path)), path
+        except OSError as error:
+            problems += [str(error)] * path.is_absolute()
+    cause = problems[0] if problems else f"{name} was not found"
+    raise Refusal(ToolchainUnavailable(tool, f"{cause}; {vendor.remedy}"))
+
+
+def _candidates(vendor: Vendor, name: str) -> Iterator[Path]:
+    mapped = (
+        line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()
+    )
+    yield from (Path(each) for each in mapped if Path(each).name.startswith(name))
+    folders: list[Path] = []
+    for package, pattern in vendor.package_folders:
+        found = importlib.util.find_spec(package)
+        for location in (found.submodule_search_locations or []) if found else []:
+            folders += sorted(Path(location).glob(pattern))
+    roots = [*filter(None, map(os.environ.get, vendor.root_variables)), vendor.default_root]
+    folders += [Path(root, each).absolute() for root in roots for each in ("lib64", "lib")]
+    for folder in folders:
+        yield from sorted(folder.glob(f"{name}*"))
+    yield from (Path(name), Path(f"{name}.1"))

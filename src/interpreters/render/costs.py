@@ -1,0 +1,61 @@
+"""Rough costs, for choosing among ways to run a kernel that all give the same bits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from effects.graph import primitives as p
+from effects.graph.primitives import Pointwise
+from interpreters.compiler import kernel as k
+from interpreters.compiler.index import Axis, Clamped, Index
+from interpreters.render.vector_writer import is_computed_by_lane
+
+_SLOW = {Pointwise.DIVIDE: 6, Pointwise.REMAINDER: 8, Pointwise.SQRT: 6}
+_EXPECTED_STEPS = 64
+
+
+def access_cost(kernel: k.Kernel, index: Index, lane: Axis, width: int) -> float:
+    """1 if `width` neighbours along `lane` are neighbours in memory, up to more than `width`."""
+    bends = index.bends(lane)
+    by_lane = 1.5 * width * (1 + len(bends))
+    if is_computed_by_lane(kernel, index, lane) or index.slope(lane) not in (0, 1):
+        return by_lane
+    broken = sum(
+        width * abs(bend.of.slope(lane)) / (bend.extent if isinstance(bend, Clamped) else bend.by)
+        for bend in bends
+    )
+    return 1 + len(bends) + min(broken, 1) * by_lane
+
+
+def point_cost(
+    kernel: k.Kernel,
+    registers: Iterable[int],
+    lane: Axis | None = None,
+    width: int = 1,
+    stores: Iterable[k.Store] = (),
+) -> float:
+    """The cost of one vector along `lane`, or of one element. Hoisted work counts as free."""
+    total = sum(access_cost(kernel, s.index, lane, width) if lane else 1 for s in stores)
+    for register in kernel.needed_for(registers):
+        operation, sources = kernel.instructions[register].operation, kernel.sources[register]
+        if lane not in sources if lane else not sources:
+            continue
+        cost: float = _SLOW.get(operation, 1) if isinstance(operation, Pointwise) else 1
+        if lane is not None and isinstance(operation, k.Load):
+            cost = access_cost(kernel, operation.index, lane, width)
+        for source in sources:
+            if isinstance(source, int):
+                counter = kernel.instructions[source].operation
+                assert isinstance(counter, p.Counter)
+                cost *= min(counter.limit, _EXPECTED_STEPS)
+        total += cost
+    return max(total, 1)
+
+
+def denser_axis(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: int) -> Axis:
+    """The axis along which `register` is cheaper to read `width` at a time; `first` in a tie."""
+
+    def cost(lane: Axis) -> float:
+        return point_cost(kernel, [register], lane, width) / min(width, lane.extent)
+
+    return min(first, second, key=cost)

@@ -1,0 +1,259 @@
+"""Kernels as C++ functions over a range of units of work, which threads share out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import assert_never, final
+
+from attrs import frozen
+
+from effects.graph import primitives as p
+from interpreters.compiler import kernel as k
+from interpreters.compiler.index import Axis
+from interpreters.render.axes import refined
+from interpreters.render.costs import denser_axis, point_cost
+from interpreters.render.headers import headers
+from interpreters.render.vector_writer import VectorWriter
+from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
+
+_LOOP_COPIES = 4
+"""A path's steps depend on each other, so several vectors of paths run interleaved."""
+
+
+@final
+@frozen
+class InstructionSet:
+    name: str
+    vector_bytes: int
+    vector_registers: int
+    flags: tuple[str, ...]
+
+
+@final
+@frozen
+class ProductShape:
+    batch: int
+    rows: int
+    columns: int
+    inner: int
+    tile_rows: int
+    tile_columns: int
+    element_bytes: int
+
+
+@final
+@frozen
+class CpuKernel:
+    body: str
+    variant: str
+    work: int | ProductShape
+    """The number of units; a product's units are cut when the thread count is known."""
+    cost: float
+    """About how many vector instructions all of it takes."""
+
+
+def module_source(bodies: dict[str, str]) -> str:
+    signature = "(char* const* pointers, idx first, idx last, const idx* blocks, char* scratch)"
+    functions = (
+        f'extern "C" void {name}{signature} {{\n{body}\n}}\n' for name, body in bodies.items()
+    )
+    return headers("host", "scalar", "vector", "host_product") + "".join(functions)
+
+
+def render(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
+    match kernel.order:
+        case k.Independent() | k.Running() | k.Swept():
+            return _elementwise(kernel, target)
+        case k.Folded():
+            return _folded(kernel, kernel.order, target)
+        case k.Multiplied():
+            return _product(kernel, kernel.order, target)
+        case _:
+            assert_never(kernel.order)
+
+
+def _pointers(kernel: k.Kernel) -> str:
+    types = [
+        "const " * (number not in kernel.written) + memory_type(dtype)
+        for number, dtype in enumerate(kernel.buffers)
+    ]
+    return "".join(f"{t}* __restrict p{n} = ({t}*)pointers[{n}];\n" for n, t in enumerate(types))
+
+
+def _width(kernel: k.Kernel, lane: Axis, target: InstructionSet, registers: Iterable[int]) -> int:
+    """As many lanes as let the widest vector fit in a register."""
+    varying = (r for r in kernel.needed_for(registers) if lane in kernel.sources[r])
+    sizes = [kernel.instructions[register].dtype.size for register in varying]
+    stored = [kernel.buffers[buffer].size for buffer in kernel.written]
+    return target.vector_bytes // max(4, *sizes, *stored)
+
+
+def _declare_lanes(writer: VectorWriter, lane: Axis, start: str) -> None:
+    """Declare the lane axis and its counts, for vectors side by side from `start`."""
+    whole = lane.extent % (writer.width * writer.copies) == 0
+    for copy in range(writer.copies):
+        name = f"{lane.name}_{copy}"
+        count = writer.width if whole else f"lanes_left({lane.extent} - {name}, {writer.width})"
+        writer.line(f"const idx {name} = {start} + {copy * writer.width};")
+        writer.line(f"const int {lane.name}_count_{copy} = {count};")
+    writer.know(lane)
+
+
+@contextmanager
+def _over_units(writer: Writer, lane: Axis, span: int, hoisted: list[int]) -> Iterator[int]:
+    """Visit each unit: `span` points along `lane`. Gives their number; the body declares `lane`."""
+    outer = [axis for axis in writer.kernel.axes if axis != lane]
+    per_row = -(-lane.extent // span)
+    writer.compute(hoisted)
+    with writer.scope("for (idx unit = first; unit < last;)", *outer):
+        writer.line(f"const idx row = quotient(unit, {per_row});")
+        for number, axis in enumerate(outer):
+            below = math.prod(later.extent for later in outer[number + 1 :])
+            writer.line(f"const idx {axis.name} = modulo(quotient(row, {below}), {axis.extent});")
+        writer.compute(hoisted)
+        writer.line(f"const idx end = one::op_minimum(last, (row + 1) * {per_row});")
+        start = f"idx start = (unit - row * {per_row}) * {span}"
+        with writer.scope(f"for ({start}; unit < end; ++unit, start += {span})"):
+            yield per_row * math.prod(axis.extent for axis in outer)
+
+
+def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
+    order = flat.order
+    needed = flat.stored_registers + ([order.term] if isinstance(order, k.Running) else [])
+    steps = 1 if isinstance(order, k.Independent) else order.inner.extent
+    points = math.prod(axis.extent for axis in flat.axes)
+
+    def cost(kernel: k.Kernel, lane: Axis, width: int) -> float:
+        vectors = points // lane.extent * -(-lane.extent // width)
+        each = point_cost(kernel, needed, lane if width > 1 else None, width, kernel.stores)
+        # Walking any axis but the last jumps through memory.
+        return vectors * steps * each * (1 if lane == kernel.axes[-1] else 1.5)
+
+    split = refined(flat)
+    choices = [(split, split.axes[-1], 1)] + [
+        (kernel, lane, _width(kernel, lane, target, needed))
+        for kernel in (split, flat)
+        for lane in reversed(kernel.axes)
+        if lane.extent > 1
+    ]
+    kernel, lane, width = min(choices, key=lambda choice: cost(*choice))
+    interleaves = width > 1 and kernel.has_loop and lane.extent >= _LOOP_COPIES * width
+    copies = _LOOP_COPIES if interleaves else 1
+    writer = VectorWriter(kernel, lane, width, copies) if width > 1 else Writer(kernel)
+    with _over_units(writer, lane, width * copies, needed) as units:
+        if isinstance(writer, VectorWriter):
+            _declare_lanes(writer, lane, "start")
+        else:
+            writer.line(f"const idx {lane.name} = start;")
+            writer.know(lane)
+        if isinstance(order, k.Running | k.Swept):
+            writer.in_order(order)
+        else:
+            writer.store()
+    form = "scalar" if width == 1 else "interleaved" if interleaves else "vector"
+    variant = f"{type(order).__name__.lower()}/{form}"
+    return CpuKernel(_pointers(kernel) + writer.text(), variant, units, cost(kernel, lane, width))
+
+
+def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKernel:
+    (row, block), inner = kernel.axes, order.inner
+    needed = [order.term, *kernel.stored_registers]
+    width = min(_width(kernel, lane, target, needed) for lane in (row, inner))
+    length = min(inner.extent, p.REDUCE_BLOCK)
+    down_columns = length * point_cost(kernel, [order.term], row, width)
+    one_row = -(-length // width) * point_cost(kernel, [order.term], inner, width) + 16
+    along_rows = min(width, row.extent) * one_row
+    dtype = kernel.instructions[order.term].dtype
+    fold = f"[](auto a, auto b) {{ return many::{function_name(order.fold)}(a, b); }}"
+    span = f"{block.name} * {p.REDUCE_BLOCK}, {inner.extent}"
+    arguments = f"{identity_literal(order.fold, dtype)}, {fold}, {span}"
+
+    writer = VectorWriter(kernel, row, width)
+    with _over_units(writer, row, width, []) as units:
+        _declare_lanes(writer, row, "start")
+        if down_columns <= along_rows:
+            writer.compute([order.term])
+            lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
+            header = f"const auto combined = many::fold_columns<{width}, {lanes}>({arguments},"
+            with writer.scope(f"{header} [&](idx k) INLINED", inner, closing="});"):
+                writer.compute([order.term])
+                writer.line(f"return {writer.operand(order.term)};")
+        else:
+            writer.line(_fold_rows(kernel, order, width, arguments))
+        writer.store()
+    variant = "folded/columns" if down_columns <= along_rows else "folded/rows"
+    cost = units * min(down_columns, along_rows)
+    return CpuKernel(_pointers(kernel) + writer.text(), variant, units, cost)
+
+
+def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) -> str:
+    writer = VectorWriter(kernel, order.inner, width)
+    header = f"const auto combined = many::each_rolled<{width}>(i_count_0, [&](int member) INLINED"
+    with writer.scope(header, *kernel.axes, closing="});"):
+        writer.line("const idx i = i_0 + member;")
+        writer.compute([order.term])
+        fold = f"return many::fold_row<{width}>({arguments}, [&](idx k_0, int k_count_0) INLINED"
+        with writer.scope(fold, order.inner, closing="});"):
+            writer.compute([order.term])
+            writer.line(f"return {writer.operand(order.term)};")
+    return writer.text()
+
+
+def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
+    batch, row, column = kernel.axes
+    dtype = kernel.instructions[order.left].dtype
+    width = target.vector_bytes // dtype.size
+    vectors = min(-(-column.extent // width), 4 if target.vector_registers == 32 else 2)
+    most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
+    tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
+    left_lane = denser_axis(kernel, order.left, order.inner, row, width)
+    right_lane = denser_axis(kernel, order.right, column, order.inner, width)
+
+    def vectors_along(lane: Axis, across: Axis, register: int | None) -> str:
+        writer = VectorWriter(kernel, lane, width)
+        parameters = f"idx b, idx {across.name}, idx {lane.name}_0, int {lane.name}_count_0"
+        parameters += ", auto combined" * (register is None)
+        with writer.scope(f"[&]({parameters}) INLINED", batch, across, lane):
+            if register is None:
+                writer.store()
+            else:
+                writer.compute([register])
+                writer.line(f"return {writer.operand(register)};")
+        return writer.text()
+
+    along_inner = [left_lane == order.inner, right_lane == order.inner]
+    settings = [
+        c_type(dtype),
+        width,
+        tile_rows,
+        vectors,
+        *(str(each).lower() for each in along_inner),
+    ]
+    extents = [row.extent, column.extent, order.inner.extent]
+    functions = [
+        vectors_along(left_lane, row if along_inner[0] else order.inner, order.left),
+        vectors_along(right_lane, column if along_inner[1] else order.inner, order.right),
+        vectors_along(column, row, None),
+    ]
+    call = (
+        f"Product<{', '.join(map(str, settings + extents))}>::run(first, last, blocks, scratch,\n"
+    )
+    shape = ProductShape(
+        batch.extent,
+        row.extent,
+        column.extent,
+        order.inner.extent,
+        tile_rows,
+        vectors * width,
+        dtype.size,
+    )
+    area = batch.extent * row.extent * -(-column.extent // width)
+    cost = area * (
+        order.inner.extent / 2 + point_cost(kernel, kernel.stored_registers, column, width)
+    )
+    cost += batch.extent * order.inner.extent * (row.extent + column.extent) * 4 / width
+    layout = "".join("k" if each else "x" for each in along_inner)
+    body = _pointers(kernel) + call + ",\n".join(functions) + ");"
+    return CpuKernel(body, f"product/{dtype}/{vectors}/{layout}", shape, cost)

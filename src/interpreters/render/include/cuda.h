@@ -1,0 +1,4 @@
+// The CUDA dialect.
+#define FUNCTION __device__ __forceinline__
+#define MATH(name) name
+#define SHUFFLE_DOWN(value, distance, width) __shfl_down_sync(0xffffffffu, value, distance, width)

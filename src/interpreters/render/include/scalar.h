@@ -1,0 +1,79 @@
+// The primitives on single elements, for every target. The legaliser has removed the corner cases.
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef float f32;
+typedef double f64;
+
+constexpr int REDUCE_BLOCK = 1024, REDUCE_LANES = 32, PRODUCT_CHUNK = 256;
+
+template <int Bytes> struct Sized;
+template <> struct Sized<1> { typedef u8 Unsigned; typedef i8 Signed; };
+template <> struct Sized<2> { typedef u16 Unsigned; typedef i16 Signed; };
+template <> struct Sized<4> { typedef u32 Unsigned; typedef i32 Signed; };
+template <> struct Sized<8> { typedef u64 Unsigned; typedef i64 Signed; };
+template <class T> using Bits = typename Sized<sizeof(T)>::Unsigned;
+template <class T> constexpr bool is_float = T(0.5) != T(0);
+
+// Positions are never negative, and unsigned division by a constant is the cheaper kind.
+template <class I> FUNCTION I quotient(I x, i64 by) { return I(Bits<I>(x) / Bits<I>(by)); }
+template <class I> FUNCTION I modulo(I x, i64 by) { return I(Bits<I>(x) % Bits<I>(by)); }
+template <class I> FUNCTION I clamped(I x, i64 extent) {
+  return x < 0 ? I(0) : x < I(extent) ? x : I(extent - 1);
+}
+
+namespace one {
+
+template <class To, class From> FUNCTION To bitcast(From x) {
+  union { From from; To to; } both = {x};
+  return both.to;
+}
+template <class To, class From> FUNCTION To convert(From x) { return To(x); }
+
+// Integers wrap, which C++ promises only for unsigned types that it does not promote to int.
+template <class T> FUNCTION auto wrapping(T x) {
+  if constexpr (is_float<T>) return x;
+  else return typename Sized<(sizeof(T) < 4 ? 4 : sizeof(T))>::Unsigned(x);
+}
+template <class T> FUNCTION T op_add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
+template <class T> FUNCTION T op_subtract(T a, T b) { return T(wrapping(a) - wrapping(b)); }
+template <class T> FUNCTION T op_multiply(T a, T b) { return T(wrapping(a) * wrapping(b)); }
+template <class T> FUNCTION T op_negate(T a) { return T(-wrapping(a)); }
+template <class T> FUNCTION T op_shift_left(T a, T b) { return T(wrapping(a) << b); }
+template <class T> FUNCTION T op_shift_right(T a, T b) { return T(a >> b); }
+template <class T> FUNCTION T op_divide(T a, T b) { return T(a / b); }
+template <class T> FUNCTION T op_remainder(T a, T b) { return T(a % b); }
+template <class T> FUNCTION T op_and(T a, T b) { return T(a & b); }
+template <class T> FUNCTION T op_or(T a, T b) { return T(a | b); }
+template <class T> FUNCTION T op_xor(T a, T b) { return T(a ^ b); }
+template <class T> FUNCTION T op_select(bool condition, T a, T b) { return condition ? a : b; }
+FUNCTION u32 op_multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
+
+FUNCTION f32 op_fma(f32 a, f32 b, f32 c) { return MATH(fmaf)(a, b, c); }
+FUNCTION f64 op_fma(f64 a, f64 b, f64 c) { return MATH(fma)(a, b, c); }
+FUNCTION f32 op_sqrt(f32 a) { return MATH(sqrtf)(a); }
+FUNCTION f64 op_sqrt(f64 a) { return MATH(sqrt)(a); }
+FUNCTION f32 op_abs(f32 a) { return MATH(fabsf)(a); }
+FUNCTION f64 op_abs(f64 a) { return MATH(fabs)(a); }
+FUNCTION f32 op_floor(f32 a) { return MATH(floorf)(a); }
+FUNCTION f64 op_floor(f64 a) { return MATH(floor)(a); }
+FUNCTION f32 op_round(f32 a) { return MATH(rintf)(a); }
+FUNCTION f64 op_round(f64 a) { return MATH(rint)(a); }
+
+// Each order of the comparison picks one operand, and both pick the same unless the operands are
+// zeros or a NaN is among them. Joining the bits then gives -0, or a NaN.
+template <class T> FUNCTION T op_minimum(T a, T b) {
+  if constexpr (!is_float<T>) return a < b ? a : b;
+  else return bitcast<T>(Bits<T>(bitcast<Bits<T>>(a < b ? a : b) | bitcast<Bits<T>>(b < a ? b : a)));
+}
+template <class T> FUNCTION T op_maximum(T a, T b) {
+  if constexpr (!is_float<T>) return a < b ? b : a;
+  else return -op_minimum(-a, -b);
+}
+
+}  // namespace one
