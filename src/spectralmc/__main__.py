@@ -1,0 +1,3 @@
+from spectralmc.cli import main
+
+main()

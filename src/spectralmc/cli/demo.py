@@ -1,0 +1,72 @@
+"""`spectralmc demo`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    SeedOption,
+    StopAfterOption,
+    ThreadsOption,
+)
+from spectralmc.cli.output import Report, aligned
+
+EXAMPLES = Path(__file__).parents[1] / "pricing" / "examples"
+BASIS_POINTS = 10_000
+
+
+def demo(
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    seed: SeedOption = None,
+    stop_after: StopAfterOption = None,
+    require_gpu: RequireGpuOption = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run folder.")] = None,
+) -> Report:
+    """Train a Heston pricer, and set its prices beside published ones."""
+    from spectralmc.cli.planning import planned
+    from spectralmc.pricing.price_files import price_file
+    from spectralmc.running import unwrap
+
+    run_file, published = EXAMPLES / "heston-quick.toml", EXAMPLES / "heston-published.csv"
+    plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
+    pricer = plan.run(plan.training(out))
+    priced = plan.run(price_file(pricer, published))
+
+    table = priced.table
+    given = unwrap(table.numbers(("spot", "strike", "published"))).columns
+    errors = BASIS_POINTS * (priced.prices - given["published"]) / given["spot"]
+    largest = float(abs(errors).max())
+    columns = {
+        "source": table.texts("source"),
+        "type": table.texts("type"),
+        "strike": given["strike"].tolist(),
+        "published": given["published"].tolist(),
+        "price": priced.prices.tolist(),
+        "error_bp": errors.tolist(),
+    }
+    rows = list(zip(*columns.values(), strict=True))
+    formats = ("", "", "g", ".4f", ".4f", "+.2f")
+    shown = aligned(
+        list(columns), [list(map(format, row, formats)) for row in rows], text_columns=2
+    )
+    return Report(
+        f"{shown}\n\nLargest error {largest:.2f} basis points of spot, "
+        f"after {pricer.step:,} steps on {plan.device}\ndigest {pricer.digest}",
+        {
+            "digest": pricer.digest,
+            "prices_digest": priced.digest,
+            "step": pricer.step,
+            "seed": plan.settings.seed,
+            "device": str(plan.device),
+            "max_error_bp": largest,
+            "prices": [dict(zip(columns, row, strict=True)) for row in rows],
+        },
+    )

@@ -1,0 +1,93 @@
+"""What commands print, and with which status they exit.
+
+A command returns a `Report`, or raises `Failed` through `unwrap` or `refuse`. `reporting` does the
+rest, and gives the command its `--json` option.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from typing import Annotated, Any, NoReturn, final
+
+import typer
+from attrs import frozen
+
+from effects.errors import InvalidInput
+
+
+class Status(IntEnum):
+    DONE = 0
+    DIFFERENT = 1
+    REFUSED = 2
+    INTERRUPTED = 130
+
+
+@final
+@frozen
+class Report:
+    """One result, as `text` for people and as `fields` for `--json`."""
+
+    text: str
+    fields: Mapping[str, object]
+    status: Status = Status.DONE
+
+
+_JSON_OPTION = inspect.Parameter(
+    "as_json",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")],
+)
+
+
+def reporting(command: Callable[..., Report]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def reported(*, as_json: bool, **options: Any) -> None:
+        from spectralmc.running import Failed
+
+        try:
+            report = command(**options)
+        except Failed as failed:
+            report = Report("", complain(failed.error), Status.REFUSED)
+        except KeyboardInterrupt:
+            report = Report("", complain(KeyboardInterrupt("interrupted")), Status.INTERRUPTED)
+        if as_json:
+            typer.echo(json.dumps(report.fields))
+        elif report.text:
+            typer.echo(report.text)
+        raise typer.Exit(int(report.status))
+
+    # Typer reads a command's options from its signature.
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [*signature.parameters.values(), _JSON_OPTION]
+    reported.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    reported.__annotations__ = {each.name: each.annotation for each in parameters}
+    return reported
+
+
+def complain(error: object) -> dict[str, object]:
+    """Print the cause on standard error, and give the fields that tell it under `--json`."""
+    typer.echo(f"spectralmc: {error}", err=True)
+    return {"error": str(error), "kind": type(error).__name__}
+
+
+def refuse(subject: str, reason: str) -> NoReturn:
+    from spectralmc.running import Failed
+
+    raise Failed(InvalidInput(subject, reason))
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> str:
+    """Columns of text: the first `text_columns` flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if position < text_columns else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in (header, *rows)
+    )

@@ -1,0 +1,72 @@
+"""From a run file and the options that override it to a run that can start."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar, final
+
+from attrs import evolve, frozen
+
+from effects.devices import ComputePolicy, Device, Reference, TransferPolicy
+from effects.program import Action, Steps, program
+from effects.records import DryRun
+from effects.storage import CheckWritable
+from spectralmc import pricing
+from spectralmc.cli.options import InstructionSet, chosen_device, chosen_policy
+from spectralmc.cli.progress import training_progress
+from spectralmc.pricing.run_file import read_run_file
+from spectralmc.running import dry_run, run, unwrap
+
+T = TypeVar("T")
+
+
+@final
+@frozen
+class Plan:
+    settings: pricing.Settings
+    stop_after: int | None
+    device: Device
+    policy: ComputePolicy
+    transfers: TransferPolicy
+
+    @program
+    def training(self, out: Path | None) -> Steps[pricing.Pricer, object]:
+        if out is not None:
+            yield from CheckWritable(out, folder=True)
+        pricer = yield from pricing.train(self.settings, stop_after=self.stop_after)
+        if out is not None:
+            yield from pricing.save(pricer, out)
+        return pricer
+
+    def run(self, action: Action[T, object]) -> T:
+        steps = len(range(self.settings.training.steps)[: self.stop_after])
+        with training_progress(steps) as bar:
+            outcome = run(
+                action, self.device, policy=self.policy, transfers=self.transfers, wrappers=[bar]
+            )
+        return unwrap(outcome)
+
+    def rehearse(self, action: Action[object, object]) -> DryRun:
+        return dry_run(action, self.device, policy=self.policy, transfers=self.transfers)
+
+
+def planned(
+    run_file: Path,
+    device: str | None,
+    threads: int | None,
+    instruction_set: InstructionSet | None,
+    seed: int | None,
+    stop_after: int | None,
+    require_gpu: bool,
+) -> Plan:
+    # The file may name the device, so it is read on the one that is always there.
+    read = unwrap(run(read_run_file(run_file), Reference()))
+    execution = read.execution
+    name = execution.device if device is None else device
+    return Plan(
+        read.settings if seed is None else evolve(read.settings, seed=seed),
+        stop_after,
+        chosen_device(name, threads or execution.threads, instruction_set),
+        chosen_policy(require_gpu or execution.require_gpu),
+        TransferPolicy(host_cap_bytes=execution.host_cap_bytes),
+    )

@@ -1,0 +1,57 @@
+"""A step's training data, as a function of the seed, the step and each contract's index."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+from effects.graph import DType, Value, ops
+from effects.numerics.philox import Key
+from effects.numerics.sobol import sobol
+from spectralmc.pricing import box, noise, spectrum
+from spectralmc.pricing.models import MODELS
+from spectralmc.pricing.settings import Settings
+
+
+class Stream(IntEnum):
+    WEIGHTS = 0
+    CONTRACTS = 1
+    PATHS = 2
+
+
+def run_key(stream: Stream, step: Value | None = None) -> Key:
+    """A key of the graph's input `seed`. Without a step, it is one for the whole run."""
+    start = ops.constant(0, DType.U64)
+    return Key(ops.placeholder("seed", DType.U64), start if step is None else step, stream.value)
+
+
+def fixed_tables(settings: Settings) -> dict[str, Value]:
+    """What every step reads, and none changes."""
+    simulation = settings.simulation
+    dimensions = noise.dimensions(MODELS[settings.model], simulation.time_steps)
+    return {
+        "table/sobol": noise.sobol_points(dimensions, simulation.paths),
+        "table/fourier": spectrum.fourier_matrix(simulation.paths),
+    }
+
+
+def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[Value]:
+    """The arguments of `spectral_loss`, after the network."""
+    model, simulation = MODELS[settings.model], settings.simulation
+    contracts, time_steps = simulation.contracts, simulation.time_steps
+    uniforms = sobol(
+        run_key(Stream.CONTRACTS), contracts, len(settings.box), DType.F32, step * contracts
+    )
+    point = box.point_at(model, settings.box, uniforms)
+    normals = noise.SobolNoise.of(
+        model, time_steps, tables["table/sobol"], run_key(Stream.PATHS, step), contracts
+    )
+    variance = model.total_variance(point)
+    deviation = ops.sqrt(variance)
+    standardised = (model.log_returns(point, normals, time_steps) + 0.5 * variance) / deviation
+    return [
+        box.features(model, settings.box, point),
+        deviation,
+        spectrum.frequencies(),
+        *spectrum.empirical_spectrum(standardised, tables["table/fourier"]),
+    ]
