@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels. Processes share it without locks: an entry appears by rename."""
+"""The disk cache of compiled kernels. Entries appear by rename, so sharing needs no lock."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from interpreters.memory import Block, Memory
 T = TypeVar("T")
 
 _MODULE_CHARACTERS = 30_000
-"""Kernels are compiled in modules of about this size: few compiler starts, yet work for each core."""
+"""Modules of about this size mean few compiler starts, yet work for each core."""
 
 
 class Backend(Protocol):

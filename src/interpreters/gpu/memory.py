@@ -1,4 +1,4 @@
-"""GPU and pinned memory, and the streams that copy it. torch supplies these on CUDA and ROCm alike."""
+"""GPU and pinned memory, and the streams that copy it. torch has them for both vendors."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _cuda: Any = torch.cuda  # its streams and events have no type annotations
 
 @functools.cache
 def streams(index: int) -> tuple[Any, Any]:
-    """The streams for computing and for uploads. Runs share them, as torch pools memory by stream."""
+    """For computing and for uploads. Runs share them, because torch pools memory by stream."""
     return _cuda.Stream(index), _cuda.Stream(index)
 
 
@@ -104,9 +104,8 @@ class GpuMemory:
                 target.copy_(source)
                 return result
             in_flight: deque[tuple[torch.Tensor, torch.Tensor, Any]] = deque()
-            for piece, place in zip(
-                source.split(plan.piece_bytes), target.split(plan.piece_bytes), strict=True
-            ):
+            for start in range(0, size_bytes, plan.piece_bytes):
+                piece, place = (each[start : start + plan.piece_bytes] for each in (source, target))
                 if len(in_flight) == plan.buffers:
                     _land(*in_flight.popleft())
                 buffer, copied = self._ring(plan).next()

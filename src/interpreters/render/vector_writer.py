@@ -63,7 +63,8 @@ class VectorWriter(Writer):
             value = f"many::as_bytes({value})"
         pointer = f"p{store.buffer}"
         straight = f"many::store({pointer} + {self.index(index, copy)}, {value}, {count})"
-        target = f"[&](int lane) -> {memory_type(dtype)}& {{ return {pointer}[{self._at(index, copy)}]; }}"
+        place = f"{pointer}[{self._at(index, copy)}]"
+        target = f"[&](int lane) -> {memory_type(dtype)}& {{ return {place}; }}"
         scattered = f"many::store_each({value}, {count}, {target})"
         is_dense = index.slope(self._lane) == 1
         return self._either(index, copy, straight if is_dense else None, scattered) + ";"
@@ -81,7 +82,8 @@ class VectorWriter(Writer):
     def _each(self, template: str, index: Index, copy: int) -> str:
         element = template.format(self._at(index, copy))
         function = "each_rolled" if index.bends(self._lane) else "each"
-        return f"many::{function}<{self.width}>({self._count(copy)}, [&](int lane) {{ return {element}; }})"
+        by_lane = f"[&](int lane) {{ return {element}; }}"
+        return f"many::{function}<{self.width}>({self._count(copy)}, {by_lane})"
 
     def _either(self, index: Index, copy: int, straight: str | None, by_lane: str) -> str:
         """`straight` wherever the index is a straight line across this vector's lanes."""
