@@ -62,7 +62,30 @@ def module_source(bodies: dict[str, str]) -> str:
     return headers("host", "scalar", "vector", "host_product") + "".join(functions)
 
 
+def variants(target: InstructionSet) -> set[str]:
+    """Every variant that `render` can select. The proof suite has to reach each one."""
+    orders = "independent", "running", "swept"
+    return {
+        *(f"{order}/{form}" for order in orders for form in ("scalar", "vector")),
+        "independent/interleaved",
+        "folded/columns",
+        "folded/rows",
+        *(
+            f"product/{dtype}/{vectors}/{layout}"
+            for dtype in ("float32", "float64")
+            for vectors in range(1, _most_vectors(target) + 1)
+            for layout in ("kk", "kx", "xk", "xx")
+        ),
+    }
+
+
 def render(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
+    rendered = _selected(kernel, target)
+    assert rendered.variant in variants(target), f"{rendered.variant} is not declared"
+    return rendered
+
+
+def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
     match kernel.order:
         case k.Independent() | k.Running() | k.Swept():
             return _elementwise(kernel, target)
@@ -201,11 +224,15 @@ def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) ->
     return writer.text()
 
 
+def _most_vectors(target: InstructionSet) -> int:
+    return 4 if target.vector_registers == 32 else 2
+
+
 def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
     batch, row, column = kernel.axes
     dtype = kernel.instructions[order.left].dtype
     width = target.vector_bytes // dtype.size
-    vectors = min(-(-column.extent // width), 4 if target.vector_registers == 32 else 2)
+    vectors = min(-(-column.extent // width), _most_vectors(target))
     most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
     tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
     left_lane = denser_axis(kernel, order.left, order.inner, row, width)

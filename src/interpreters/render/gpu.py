@@ -66,7 +66,32 @@ def module_source(dialect: str, definitions: dict[str, str]) -> str:
     return headers(dialect, "scalar", "gpu") + "".join(functions)
 
 
+def variants() -> set[str]:
+    """Every variant that `render` can select. The proof suite has to reach each one."""
+    return {
+        "independent/single",
+        "independent/unrolled",
+        "running/sequential",
+        "swept/sequential",
+        "swept/atomic",
+        "folded/columns",
+        "folded/rows",
+        *(
+            f"product/{dtype}/{tiling.rows}x{tiling.columns}/{layout}"
+            for dtype, tilings in TILINGS.items()
+            for tiling in tilings
+            for layout in ("kk", "kx", "xk", "xx")
+        ),
+    }
+
+
 def render(kernel: k.Kernel) -> GpuKernel:
+    rendered = _selected(kernel)
+    assert rendered.variant in variants(), f"{rendered.variant} is not declared"
+    return rendered
+
+
+def _selected(kernel: k.Kernel) -> GpuKernel:
     match kernel.order:
         case k.Independent():
             return _independent(kernel)
