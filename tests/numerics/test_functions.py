@@ -169,6 +169,17 @@ def test_results_that_can_be_exact_are(dtype):
     assert_same_bytes(cosine, np.array([-1, 0, 1, 1, 0, -1, 0, 1, 1], dtype))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "wider"), [(np.float32, np.float64), (np.float64, np.longdouble)]
+)
+def test_pow_where_its_logarithm_is_weakest_and_most_magnified(device, dtype, wider):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1.4, 1.43, 400_000).astype(dtype)
+    y = (rng.uniform(0.9, 1, len(x)) * np.finfo(dtype).maxexp / np.log2(x)).astype(dtype)
+    assert_within_bound("pow", computed(device, functions.pow, x, y), x.astype(wider) ** y, [x, y])
+
+
 def test_integer_power():
     x, exponents = np.linspace(-3, 3, 200, dtype=np.float32), range(-12, 13)
     results = computed(

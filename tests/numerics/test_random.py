@@ -57,6 +57,7 @@ DISCRETE = {
     random.Zipf: (lambda n, s: stats.zipfian(s, n), [(2, 3), (10, 0), (1000, 1), (50_000, 0.7)]),
     random.Zeta: (stats.zipf, [(1.5,), (2,), (6,)]),
 }
+FROM_GAMMA = {random.Beta, random.ChiSquared, random.FisherF, random.Pert, random.StudentT}
 VECTORS = [random.Dirichlet([1, 2]), random.UnitCircle(), random.UnitDisc(), random.UnitSphere()]
 VECTORS += [random.UnitBall(), random.Sobol(3)]
 
@@ -85,7 +86,9 @@ def assert_counts_follow(samples, law, label):
 def test_law_is_scipys(run, law, count):
     oracle, cases = (CONTINUOUS | DISCRETE)[law]
     program = random.sample(rows_of(law, cases), (len(cases), count), seed=1, dtype=torch.float64)
-    rows = run(program)
+    # The laws made of gamma variates take longer to compile than a small sample takes to interpret.
+    interpreted = count < 10_000 and law in FROM_GAMMA
+    rows = smc.unwrap(smc.run(program, REFERENCE)) if interpreted else run(program)
     assert rows.dtype == (torch.int64 if law in DISCRETE else torch.float64)
     check = assert_counts_follow if law in DISCRETE else assert_follows
     for case, samples in zip(cases, rows.numpy(), strict=True):

@@ -75,7 +75,8 @@ def log_pair(x: Value) -> Pair:
     )
     curve, low = exact_product(cube, series)
     low = ops.fma(ops.fma(square_low, s, cube_low), series, ops.fma(cube, series_low, low))
-    low = ops.fma(ops.fma(square, 2, 2), s_low, low)
+    slope = ops.fma(ops.fma(square, 2, 2), square, 2)  # 2 / (1 - s^2)
+    low = ops.fma(slope, s_low, low)
     near_one, near_one_low = ordered_sum(s + s, curve)
     ln2, ln2_low = c.LN2_SHORT[x.dtype]
     high, high_low = ordered_sum(count * ln2, near_one)
