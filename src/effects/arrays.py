@@ -54,3 +54,8 @@ def digest(arrays: Arrays) -> str:
         hasher.update(json.dumps([name, array.dtype.value, array.data.shape]).encode() + b"\n")
         hasher.update(array.bytes_view().data)
     return hasher.hexdigest()
+
+
+def digest_of_digests(digests: Mapping[str, str]) -> str:
+    """One digest for several named results."""
+    return hashlib.sha256(json.dumps(dict(digests), sort_keys=True).encode()).hexdigest()

@@ -124,7 +124,9 @@ def parse_device(text: str, threads: int | None = None) -> Device | None:
             return Cpu(threads)
         case ["reference"]:
             return Reference()
-        case ["cuda" | "rocm" as vendor, *index] if re.fullmatch(r"[0-9]{0,4}", ":".join(index)):
-            return (Cuda if vendor == "cuda" else Rocm)(int("".join(index) or 0))
+        case ["cuda" | "rocm" as kind, *index] if re.fullmatch(
+            "(:[0-9]{1,4})?", ":".join(["", *index])
+        ):
+            return (Cuda if kind == "cuda" else Rocm)(int("".join(index) or 0))
         case _:
             return None

@@ -1,4 +1,4 @@
-"""What a dry run reports."""
+"""What a dry run and a survey of the machine report."""
 
 from __future__ import annotations
 
@@ -52,3 +52,13 @@ class DryRun:
         if self.failure is not None:
             lines.append(f"The program would fail: {self.failure}")
         return "\n".join(lines)
+
+
+@final
+@frozen
+class Finding:
+    """One device or tool. If it is not usable, `detail` gives the cause and the remedy."""
+
+    subject: str
+    usable: bool
+    detail: str

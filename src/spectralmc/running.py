@@ -12,7 +12,7 @@ from effects.errors import DeviceUnavailable, PolicyViolation, ToolchainUnavaila
 from effects.interpreter import Wrapper
 from effects.policy import enforcing, forbids_work
 from effects.program import Action, drive
-from effects.records import DryRun, Performed
+from effects.records import DryRun, Finding, Performed
 from interpreters.dry_run import DryEngine
 from interpreters.float_mode import ieee_mode
 from interpreters.journal import journalling
@@ -89,6 +89,14 @@ def dry_run(
     with ieee_mode():
         outcome = drive(program, interpreter)
     return DryRun(tuple(entries), outcome.failure() if isinstance(outcome, Failure) else None)
+
+
+def survey() -> tuple[Finding, ...]:
+    """The devices and toolchains of this machine."""
+    from interpreters.survey import findings  # late, because it imports torch
+
+    with ieee_mode():
+        return tuple(findings())
 
 
 def _check_arguments(program: object, device: object) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import final
@@ -25,6 +26,7 @@ class Vendor:
     compiler_prefix: str
     compiler_output: str
     """The word that the compiler's API uses for finished machine code."""
+    architecture_pattern: str
     architecture_flag: str
     flags: tuple[str, ...]
     driver_library: str
@@ -43,6 +45,7 @@ CUDA = Vendor(
     compiler_library="libnvrtc.so",
     compiler_prefix="nvrtc",
     compiler_output="CUBIN",
+    architecture_pattern=r"sm_[0-9]{2,3}[af]?",
     architecture_flag="--gpu-architecture=",
     flags=("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
     driver_library="libcuda.so",
@@ -71,6 +74,7 @@ ROCM = Vendor(
     compiler_library="libhiprtc.so",
     compiler_prefix="hiprtc",
     compiler_output="Code",
+    architecture_pattern=r"gfx[0-9]{2,3}[0-9a-f](:(sramecc|xnack)[+-])*",
     architecture_flag="--offload-arch=",
     flags=(
         "-std=c++17",
@@ -97,6 +101,12 @@ ROCM = Vendor(
     default_root="/opt/rocm",
     remedy="install a ROCm build of torch, or set ROCM_PATH to a ROCm installation",
 )
+
+
+def vendor_for(architecture: str) -> Vendor | None:
+    """Whose architecture this is the name of, if anyone's."""
+    named = (each for each in (CUDA, ROCM) if re.fullmatch(each.architecture_pattern, architecture))
+    return next(named, None)
 
 
 def load_library(vendor: Vendor, name: str, tool: str) -> tuple[ctypes.CDLL, Path]:

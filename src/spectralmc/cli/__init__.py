@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from spectralmc.cli import demo, price, train
+from spectralmc.cli import bench, demo, doctor, price, prove, train
 from spectralmc.cli.output import reporting
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command()(reporting(demo.demo))
 app.command()(reporting(train.train))
 app.command()(reporting(price.price))
+app.command()(reporting(prove.prove))
+app.command()(reporting(bench.bench))
+app.command()(reporting(doctor.doctor))
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Benchmarks: each workload timed beside its peer, stock PyTorch, in one run."""

@@ -1,0 +1,51 @@
+"""The small run that the pricing and command-line tests share, so that it is compiled once."""
+
+from pathlib import Path
+
+import numpy as np
+
+from spectralmc.pricing.run_file import parse_run_file
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PUBLISHED = EXAMPLES / "heston-published.csv"
+
+SMALL_RUN = """
+model = "heston"
+seed = 3
+
+[box]
+v0 = [0.01, 0.25]
+kappa = [0.3, 5]
+theta = [0.01, 0.25]
+xi = [0.1, 1]
+rho = [-0.9, 0]
+expiry = [0.05, 2]
+
+[simulation]
+contracts = 32
+paths = 128
+time_steps = 12
+
+[network]
+layers = 2
+width = 16
+components = 6
+
+[training]
+steps = 1500
+learning_rate = 0.01
+"""
+
+SMALL = parse_run_file(SMALL_RUN.encode(), "small").unwrap().settings
+
+
+def random_contracts(settings, count):
+    generator = np.random.default_rng(count)
+    return {
+        "type": generator.choice(["call", "put"], count),
+        "spot": generator.uniform(50, 150, count),
+        "strike": generator.uniform(50, 150, count),
+        "rate": generator.uniform(-0.01, 0.1, count),
+        "dividend": generator.uniform(0, 0.05, count),
+        **{name: generator.uniform(*ends, count) for name, ends in settings.box.items()},
+    }
