@@ -58,10 +58,11 @@ def build_network(
 
 def characteristic_function(mixture: Mixture, frequencies: Tensor) -> Complex:
     """E exp(i u Z), as [points, frequencies]."""
-    weights, means, scales = (part.unsqueeze(-1) for part in mixture)
-    exponents = (scales * scales) * (-0.5 * frequencies * frequencies)
-    sizes, angles = weights * exponents.clamp(min=LOWEST_EXPONENT).exp(), means * frequencies
-    return (sizes * angles.cos()).sum(1), (sizes * angles.sin()).sum(1)
+    weights, means, scales = mixture
+    exponents = (scales * scales).unsqueeze(-1) * (-0.5 * frequencies * frequencies)
+    sizes, angles = exponents.clamp(min=LOWEST_EXPONENT).exp(), means.unsqueeze(-1) * frequencies
+    real, imag = (weights.unsqueeze(1) @ (sizes * wave) for wave in (angles.cos(), angles.sin()))
+    return real.squeeze(1), imag.squeeze(1)
 
 
 def spectral_loss(
@@ -75,5 +76,6 @@ def spectral_loss(
     """The squared distance to simulated characteristic functions, weighted as prices feel it."""
     own_real, own_imag = characteristic_function(network(features, deviation), frequencies)
     error = (own_real - real).square() + (own_imag - imag).square()
-    weights = deviation / (1.0 + frequencies * frequencies).square()
-    return (weights * error).sum(-1).mean()
+    # A price is the law integrated twice, which alone would give u^-4. Adam does better with u^-3.
+    base = frequencies * frequencies + 0.1
+    return (deviation / (base * base.sqrt()) * error).sum(-1).mean()

@@ -52,24 +52,23 @@ class SobolNoise:
 
     singles: tuple[Value, ...]
     increments: tuple[Value, ...]
-    """For each motion, [time_steps, contracts, paths]."""
+    """For each motion, [contracts, time_steps, paths]."""
 
     @staticmethod
     def of(model: Model, time_steps: int, points: Value, key: Key, contracts: int) -> SobolNoise:
         """Sobol's best dimensions go to the singles, then to the motions' ends in turn."""
         count, paths = points.shape
-        shifts = ops.transpose(random_bits(key, (contracts, count), 0))
+        shifts = random_bits(key, (contracts, count))
 
         def normals(start: int, length: int, step: int = 1) -> Value:
-            own_points = ops.unsqueeze(ops.narrow(points, 0, start, length, step), 1)
-            own_shifts = ops.unsqueeze(ops.narrow(shifts, 0, start, length, step), 2)
+            own_points = ops.narrow(points, 0, start, length, step)
+            own_shifts = ops.unsqueeze(ops.narrow(shifts, 1, start, length, step), 2)
             return normal_from_bits(own_points ^ own_shifts)
 
         def bridged(motion: int) -> Value:
             ordered = normals(model.singles + motion, time_steps, model.motions)
             bridge = ops.table(bridge_weights(time_steps), DType.F32)
-            joined = ops.matmul(bridge, ops.reshape(ordered, (time_steps, -1)))
-            return ops.reshape(joined, ordered.shape)
+            return ops.matmul(bridge, ordered)
 
         singles = (ops.reshape(normals(i, 1), (contracts, paths)) for i in range(model.singles))
         return SobolNoise(tuple(singles), tuple(map(bridged, range(model.motions))))
@@ -79,4 +78,5 @@ class SobolNoise:
 
     def increment(self, motion: int, step: Value) -> Value:
         every = self.increments[motion]
-        return ops.gather(every, step, *(ops.coordinate(every.shape, axis) for axis in (1, 2)))
+        contract, path = (ops.coordinate(every.shape[::2], axis) for axis in (0, 1))
+        return ops.gather(every, contract, step, path)

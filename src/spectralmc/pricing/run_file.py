@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import TypeVar, final
 
 import cattrs
+import numpy as np
 from attrs import fields_dict, frozen, resolve_types
 from returns.result import Failure, Success
 
@@ -77,7 +78,7 @@ def parse_run_file(data: bytes, source: str) -> Outcome[RunFile, InvalidInput]:
 
 
 def parse_settings(document: object, source: str) -> Outcome[Settings, InvalidInput]:
-    """Settings from the JSON values that a run folder holds."""
+    """Checked settings from plain values, such as a run folder holds."""
     faults: list[str] = []
     settings = _settings(document, faults)
     if faults or settings is None:
@@ -125,6 +126,7 @@ _SCALARS: Mapping[object, str] = {
 
 
 def _scalar(value: object, kind: type) -> object:
+    value = value.item() if isinstance(value, np.generic) else value
     if kind is float and type(value) is int and abs(value) < 1 << 64:
         return float(value)
     if type(value) is not kind:
@@ -133,7 +135,7 @@ def _scalar(value: object, kind: type) -> object:
 
 
 def _interval(value: object, _: object) -> tuple[object, ...]:
-    if not isinstance(value, list) or len(value) != 2:
+    if not isinstance(value, list | tuple) or len(value) != 2:
         raise _WrongType(value, "[lowest, highest]")
     return tuple(_scalar(end, float) for end in value)
 

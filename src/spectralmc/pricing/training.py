@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from attrs import asdict
 
 from effects.capture import Capture, CaptureError
 from effects.compute import Fetch, Infer, Initialise, Place
@@ -16,7 +17,8 @@ from effects.program import Steps, fail, program, pure, require
 from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.pricer import Pricer, blank_network, weight_types
-from spectralmc.pricing.settings import Settings, TrainingSettings, objections
+from spectralmc.pricing.run_file import parse_settings
+from spectralmc.pricing.settings import Settings, TrainingSettings
 from spectralmc.training.calling import ModelError, counters
 from spectralmc.training.loop import Work, advance
 from spectralmc.training.step import RING, starting_state, training_step
@@ -25,8 +27,7 @@ from spectralmc.training.step import RING, starting_state, training_step
 @program
 def train(settings: Settings, *, stop_after: int | None = None) -> Steps[Pricer, ModelError]:
     """Train on fresh paths. `stop_after` ends the run early, and leaves its schedule as it is."""
-    if faults := objections(settings):
-        yield from fail(InvalidInput("settings", "; ".join(faults)))
+    settings = yield from require(parse_settings(asdict(settings), "settings"))
     if stop_after is not None and stop_after < 0:
         yield from fail(InvalidInput("stop_after", f"{stop_after} is negative"))
     steps = range(settings.training.steps)[:stop_after]

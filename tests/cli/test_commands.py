@@ -1,0 +1,186 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from pricing_support import PUBLISHED, SMALL, SMALL_RUN
+from typer.testing import CliRunner
+
+from spectralmc import pricing
+from spectralmc.cli import app
+
+
+def spectralmc(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def as_json(*arguments):
+    result = spectralmc(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def started(*arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job ignores SIGINT, and would hand that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+@pytest.fixture
+def run_file(tmp_path):
+    (tmp_path / "run.toml").write_text(SMALL_RUN)
+    return tmp_path / "run.toml"
+
+
+@pytest.fixture(scope="module")
+def run_folder(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    run(pricing.save(run(pricing.train(SMALL, stop_after=20)), folder))
+    return folder
+
+
+def assert_refused(result, message, folder):
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert {path.name for path in folder.iterdir()} <= {"run.toml", "contracts.csv"}
+
+
+def test_train_makes_the_folder_that_python_does(device, run_file, run_folder, tmp_path):
+    out = tmp_path / "deep" / "run"
+    arguments = ("--out", out, "--device", device, "--stop-after", 20, "--json")
+    result = spectralmc("train", run_file, *arguments)
+    report, record = json.loads(result.stdout), json.loads((out / "run.json").read_text())
+    assert (report["step"], report["digest"]) == (20, record["digest"])
+    assert "20/20" in result.stderr
+    for path in run_folder.iterdir():
+        assert (out / path.name).read_bytes() == path.read_bytes()
+
+
+def test_options_replace_the_run_files_keys(device, run_file, run_folder, tmp_path):
+    run_file.write_text('device = "rocm:99"\n' + SMALL_RUN.replace("seed = 3", "seed = 8"))
+    arguments = ("--out", tmp_path / "run", "--device", device, "--seed", 3, "--stop-after", 20)
+    wanted = json.loads((run_folder / "run.json").read_text())["digest"]
+    assert as_json("train", run_file, *arguments)["digest"] == wanted
+
+
+def test_a_dry_run_needs_no_gpu_and_writes_nothing(run_file, tmp_path):
+    report = as_json(
+        "train", run_file, "--out", tmp_path / "run", "--device", "cuda:9", "--dry-run"
+    )
+    effects = {entry["effect"]: entry for entry in report["effects"]}
+    assert (effects["TrainStep"]["count"], effects["TrainStep"]["placement"]) == (1500, "cuda:9")
+    assert report["transferred_bytes"] > effects["Place"]["bytes"] > 0
+    assert effects["WriteFolder"]["bytes"] > 0
+    assert list(tmp_path.iterdir()) == [run_file]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "message"),
+    [
+        ("", "", "no device is named"),
+        ("", "--device gpu", "'gpu' is not cpu, cuda[:N]"),
+        ("", "--device cuda:99", "cuda:99 is not available"),
+        ('device = "rocm:99"', "", "rocm:99 is not available"),
+        ("", "--device reference --instruction-set avx2", "this is for the cpu"),
+        ("", "--device cpu --seed -1", "seed is -1"),
+        ("", "--device cpu --threads 0", "--threads"),
+        ("", "--device cpu --require-gpu", "requires a GPU"),
+        ("require_gpu = true", "--device cpu", "requires a GPU"),
+        ("host_cap_bytes = 100", "--device cuda --dry-run", "cannot move"),
+        ("colour = 1", "--device cpu", "colour is unknown"),
+    ],
+)
+def test_train_refuses(run_file, tmp_path, keys, options, message):
+    run_file.write_text(keys + SMALL_RUN)
+    result = spectralmc("train", run_file, "--out", tmp_path / "run", *options.split())
+    assert_refused(result, message, tmp_path)
+
+
+def test_train_leaves_an_existing_folder_alone(device, run_file, tmp_path):
+    result = spectralmc("train", run_file, "--out", tmp_path, "--device", device, "--json")
+    assert_refused(result, "exists already", tmp_path)
+    assert json.loads(result.stdout)["kind"] == "StorageFailed"
+    assert "training" not in result.stderr
+
+
+def test_price_keeps_every_row_and_column(device, run_folder, tmp_path):
+    out = tmp_path / "prices.csv"
+    report = as_json("price", run_folder, PUBLISHED, "--out", out, "--device", device)
+    given, written = (list(csv.reader(p.read_text().splitlines())) for p in (PUBLISHED, out))
+    assert [row[:-1] for row in written] == given
+    assert (written[0][-1], report["rows"]) == ("price", 11)
+    assert all(abs(float(row[-1]) - float(row[-3])) < 2 for row in written[1:])
+
+    german = tmp_path / "contracts.csv"
+    text = "\r\n".join(";".join(row).replace(".", ",").upper() for row in given)
+    german.write_text(text, "utf-16")
+    again = as_json("price", run_folder, german, "--out", out, "--device", device)
+    assert again["digest"] == report["digest"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",120,1,", ",120,5,", "line 11, column expiry: 5.0 is outside the trained box"),
+        ("heston,put", "merton,put", "line 3, column model: the row is for 'merton'"),
+        (",kappa", ",k", "the header has no column kappa"),
+        (",published", ",Price", "a column named price already"),
+    ],
+)
+def test_price_refuses(device, run_folder, tmp_path, old, new, message):
+    contracts = tmp_path / "contracts.csv"
+    contracts.write_text(PUBLISHED.read_text().replace(old, new))
+    result = spectralmc("price", run_folder, contracts, "--out", tmp_path / "p", "--device", device)
+    assert_refused(result, message, tmp_path)
+
+
+def test_price_refuses_what_is_not_a_run_folder(device, tmp_path):
+    result = spectralmc("price", tmp_path, PUBLISHED, "--out", tmp_path / "p", "--device", device)
+    assert_refused(result, "this is not a run folder", tmp_path)
+
+
+def test_a_missing_compiler_is_named(run_file, tmp_path):
+    arguments = ("train", run_file, "--out", tmp_path / "run", "--device", "cpu")
+    process = started("-m", "spectralmc", *arguments, CXX="absent-compiler")
+    message = process.communicate()[1]
+    assert (process.returncode, message.count("\n")) == (2, 1)
+    assert "absent-compiler" in message
+    assert list(tmp_path.iterdir()) == [run_file]
+
+
+def test_an_interrupt_leaves_nothing_behind(device, run_file, tmp_path):
+    run_file.write_text(SMALL_RUN.replace("steps = 1500", "steps = 20000"))
+    arguments = ("train", run_file, "--out", tmp_path / "run", "--device", device)
+    process = started("-m", "spectralmc", *arguments)
+    assert process.stderr.readline().startswith("training")
+    process.send_signal(signal.SIGINT)
+    assert process.communicate()[1].endswith("spectralmc: interrupted\n")
+    assert process.returncode == 130
+    assert list(tmp_path.iterdir()) == [run_file]
+
+
+def test_help_imports_neither_torch_nor_numpy():
+    text, imports = started("-X", "importtime", "-m", "spectralmc", "--help").communicate()
+    assert all(command in text for command in ("demo", "train", "price"))
+    modules = {line.split()[-1] for line in imports.splitlines()}
+    assert "typer" in modules
+    assert not modules & {"torch", "numpy"}
+
+
+@pytest.mark.slow
+def test_the_demo_comes_near_the_published_prices(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report = as_json("demo", "--device", device)
+    errors = [100 * abs(row["price"] - row["published"]) for row in report["prices"]]
+    assert report["max_error_bp"] == pytest.approx(max(errors))
+    assert (len(errors), list(tmp_path.iterdir())) == (11, [])
+    assert max(errors) < 5

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from attrs import evolve
+from pricing_support import SMALL
+from support import assert_same_bytes, computed
+
+import spectralmc as smc
+from effects.graph import DType, Graph, ops
+from spectralmc.graphs import evaluate
+from spectralmc.pricing import SimulationSettings, box, spectrum
+from spectralmc.pricing.batches import batch, fixed_tables
+from spectralmc.pricing.models import MODELS
+from spectralmc.pricing.noise import bridge_weights
+
+
+def batch_of(settings, step=0):
+    values = batch(settings, fixed_tables(settings), ops.constant(step, DType.U64))
+    graph = Graph.of(dict(zip(("features", "deviation", "u", "real", "imag"), values, strict=True)))
+    seed = {"seed": smc.Array.of(settings.seed, DType.U64)}
+    return {
+        n: a.data for n, a in smc.unwrap(smc.run(evaluate(graph, seed), smc.Reference())).items()
+    }
+
+
+def heston_characteristic_function(u, v0, kappa, theta, xi, rho, expiry):
+    beta = kappa - 1j * rho * xi * u
+    root = np.sqrt(beta**2 + xi**2 * (u**2 + 1j * u))
+    ratio, decay = (beta - root) / (beta + root), np.exp(-root * expiry)
+    level = (beta - root) * expiry - 2 * np.log((1 - ratio * decay) / (1 - ratio))
+    slope = (beta - root) * (1 - decay) / (1 - ratio * decay)
+    return np.exp((kappa * theta * level + v0 * slope) / xi**2)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7, 32])
+def test_the_bridge_is_orthogonal_and_its_first_normal_fixes_the_end(steps):
+    weights = bridge_weights(steps)
+    np.testing.assert_allclose(weights @ weights.T, np.eye(steps), atol=1e-14)
+    np.testing.assert_allclose(weights.sum(0), np.sqrt(steps) * np.eye(steps)[0], atol=1e-14)
+
+
+def test_the_histogram_gives_the_empirical_characteristic_function():
+    returns = np.random.default_rng(0).standard_t(1.5, (2, 16384)).astype(np.float32)
+    assert abs(returns).max() > 2 * spectrum.PERIOD
+    fourier = spectrum.fourier_matrix(16384)
+    u, real, imag = computed(
+        smc.Reference(),
+        lambda z: [spectrum.frequencies(), *spectrum.empirical_spectrum(z, fourier)],
+        returns,
+    )
+    exact = np.exp(1j * returns[..., None].astype(float) * u).mean(1)
+    assert abs(real + 1j * imag - exact).max() < 3e-3
+
+
+def test_gbm_labels_are_the_standard_normals_function():
+    simulation = SimulationSettings(contracts=4, paths=16384)
+    ends = {"sigma": (0.05, 2.0), "expiry": (0.05, 2.0)}
+    labels = batch_of(evolve(SMALL, model="gbm", box=ends, simulation=simulation))
+    assert abs(labels["real"] + 1j * labels["imag"] - np.exp(-(labels["u"] ** 2) / 2)).max() < 3e-3
+
+
+@pytest.mark.parametrize(
+    "point",
+    [
+        {"v0": 0.04, "kappa": 4.0, "theta": 0.25, "xi": 1.0, "rho": -0.5, "expiry": 1.0},
+        {"v0": 0.02, "kappa": 0.5, "theta": 0.04, "xi": 0.8, "rho": -0.9, "expiry": 1.0},
+    ],
+)
+def test_heston_labels_match_the_closed_form(point):
+    simulation = SimulationSettings(contracts=4, paths=2048, time_steps=24)
+    fixed = {name: (value, value) for name, value in point.items()}
+    labels = batch_of(evolve(SMALL, box=fixed, simulation=simulation))
+    u, deviation = labels["u"][:16].astype(float), float(labels["deviation"][0, 0])
+    exact = heston_characteristic_function(u / deviation, **point) * np.exp(0.5j * u * deviation)
+    assert np.isfinite(labels["features"]).all()
+    assert abs((labels["real"] + 1j * labels["imag"]).mean(0)[:16] - exact).max() < 0.012
+
+
+def test_a_contracts_data_depends_on_its_index_and_not_on_the_batch():
+    few, more = (
+        batch_of(evolve(SMALL, simulation=SimulationSettings(contracts=n, paths=8, time_steps=3)))
+        for n in (3, 5)
+    )
+    for name in ("features", "real", "imag"):
+        assert_same_bytes(few[name], more[name][:3], name)
+
+
+def test_each_step_draws_other_contracts_and_other_paths():
+    small = evolve(SMALL, simulation=SimulationSettings(contracts=2, paths=8, time_steps=2))
+    assert (batch_of(small, 0)["deviation"] != batch_of(small, 1)["deviation"]).all()
+    fixed = evolve(small, box={name: (low, low) for name, (low, _) in SMALL.box.items()})
+    assert (batch_of(fixed, 0)["real"] != batch_of(fixed, 1)["real"]).any()
+
+
+def test_draws_stay_in_the_box_and_reach_its_faces():
+    uniforms = np.random.default_rng(0).random((4000, 6), np.float32)
+    model = MODELS["heston"]
+
+    def drawn(values):
+        point = box.point_at(model, SMALL.box, values)
+        return [box.features(model, SMALL.box, point), *(point[name] for name in SMALL.box)]
+
+    features, *columns = computed(smc.Reference(), drawn, uniforms)
+    for column, ends in zip(columns, SMALL.box.values(), strict=True):
+        low, high = np.float32(ends)
+        assert low <= column.min() <= column.max() <= high
+        assert all(0.05 < np.isclose(column, end, atol=1e-6).mean() < 0.09 for end in ends)
+    np.testing.assert_allclose(
+        features[:, :6], np.clip(1.16 * (2 * uniforms - 1), -1, 1), atol=1e-5
+    )
