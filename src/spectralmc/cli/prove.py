@@ -1,0 +1,122 @@
+"""`spectralmc prove`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from typing import Annotated
+
+import typer
+
+from effects.devices import ComputePolicy, Device
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report, Status, refuse
+
+
+def prove(
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this case; may be repeated.")
+    ] = None,
+    compile_for: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ARCHITECTURE",
+            help="Run nothing, but compile every kernel for a GPU such as sm_90 or gfx942.",
+        ),
+    ] = None,
+) -> Report:
+    """Check that a device gives the committed bits."""
+    from spectralmc.proof.suite import CASES
+
+    if unknown := [name for name in case or () if name not in CASES]:
+        refuse("--case", f"there is no {unknown[0]!r}; the cases are {', '.join(CASES)}")
+    cases = [name for name in CASES if not case or name in case]
+    if compile_for is None:
+        chosen = chosen_device(device, threads, instruction_set)
+        return _checked(cases, chosen, chosen_policy(require_gpu))
+    if device or threads or instruction_set or require_gpu:
+        refuse("--compile-for", "it runs nothing, so it takes no option about a device")
+    return _compiled(cases, compile_for)
+
+
+def _progress(case: str, outcome: str, start: float) -> None:
+    typer.echo(f"{case:<20} {time.monotonic() - start:5.1f} s  {outcome}", err=True)
+
+
+def _checked(cases: list[str], device: Device, policy: ComputePolicy) -> Report:
+    from spectralmc.proof.checking import check
+    from spectralmc.running import run, unwrap
+
+    found, differences = {}, []
+    for case in cases:
+        start = time.monotonic()
+        verdict = unwrap(run(check(case), device, policy=policy))
+        found[case], differing = verdict.found, verdict.differing
+        differences += [
+            {
+                "case": case,
+                "output": name,
+                "expected": verdict.expected.get(name),
+                "found": verdict.found.get(name),
+            }
+            for name in differing
+        ]
+        _progress(case, f"DIFFERS in {'; '.join(differing)}" if differing else "same", start)
+    outputs = sum(map(len, found.values()))
+    digest = hashlib.sha256(json.dumps(found, sort_keys=True).encode()).hexdigest()
+    if differences:
+        first = differences[0]
+        text = (
+            f"{device} differs in {len(differences)} of {outputs} outputs. "
+            f'The first is case {first["case"]}, output "{first["output"]}":\n'
+            f"  expected {first['expected'] or 'no such output'}\n"
+            f"  found    {first['found'] or 'no such output'}"
+        )
+    else:
+        text = f"{device} gives the committed bits in all {outputs} outputs"
+    return Report(
+        f"{text}\ndigest {digest}",
+        {
+            "passed": not differences,
+            "device": str(device),
+            "cases": cases,
+            "outputs": outputs,
+            "digest": digest,
+            "differences": differences,
+        },
+        Status.DIFFERENT if differences else Status.DONE,
+    )
+
+
+def _compiled(cases: list[str], architecture: str) -> Report:
+    from spectralmc.compiling import compile_for
+    from spectralmc.proof.suite import CASES
+    from spectralmc.running import unwrap
+
+    kernels: set[str] = set()
+    for case in cases:
+        start = time.monotonic()
+        compiled = unwrap(compile_for(CASES[case], architecture))
+        kernels.update(compiled.modules)
+        _progress(case, "compiled", start)
+    return Report(
+        f"{compiled.compiler} compiled {len(kernels)} kernels for {architecture}. None was run.",
+        {
+            "architecture": architecture,
+            "compiler": compiled.compiler,
+            "cases": cases,
+            "kernels": len(kernels),
+        },
+    )

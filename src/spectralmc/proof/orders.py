@@ -1,0 +1,134 @@
+"""Folds, scans and products: the primitives in which the order of the terms decides the bits."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from effects.arrays import Array
+from effects.graph import DType, Shape, Value, ops
+from effects.graph.primitives import FOLDS, Pointwise
+from spectralmc.proof.case import Given
+from spectralmc.proof.inputs import FLOATS, among_corners, bias, floats, patterns
+
+_INNER = 261
+"""One whole chunk of a product, and a ragged one."""
+
+PRODUCT_SHAPES: dict[DType, list[tuple[int, int, int, int]]] = {
+    DType.F32: [
+        (2, 13, 3, 2 * _INNER),
+        (1, 13, 7, _INNER),
+        (1, 13, 11, _INNER),
+        (2, 53, 19, 3 * _INNER),
+        (25, 37, 35, _INNER),
+        (25, 69, 67, _INNER),
+        (25, 133, 131, _INNER),
+    ],
+    DType.F64: [
+        (2, 13, 2, 2 * _INNER),
+        (1, 13, 3, _INNER),
+        (1, 13, 5, _INNER),
+        (1, 13, 11, _INNER),
+        (2, 53, 19, 3 * _INNER),
+        (25, 69, 67, _INNER),
+    ],
+}
+"""Batch, rows, columns and inner extent.
+
+The columns select each number of vectors in a CPU's tile, for each vector width. The large batches
+select each GPU tiling, with whole and ragged tiles, at little cost.
+"""
+
+
+def _terms(fold: Pointwise, dtype: DType, shape: Shape) -> Array:
+    if dtype.is_integer:
+        words = patterns("terms", dtype, shape).data
+        # A product of even numbers would soon be zero.
+        return Array(dtype, words | 1 if fold is Pointwise.MULTIPLY else words)
+    if fold is Pointwise.MULTIPLY:
+        return Array(dtype, 1 + floats("factors", dtype, shape, -8, -4).data)
+    return floats("terms", dtype, shape, -10, 10)
+
+
+def _each_fold() -> list[tuple[Pointwise, DType]]:
+    """Each fold on each float type and two integer types, and one on each other type."""
+    main = (*FLOATS, DType.I32, DType.U64)
+    folds = sorted(FOLDS, key=lambda fold: fold.value)
+    others = [dtype for dtype in DType if dtype.is_integer and dtype not in main]
+    return [*itertools.product(folds, main), *zip(itertools.cycle(folds), others, strict=False)]
+
+
+def folds(given: Given) -> dict[str, Value]:
+    results = {}
+    for fold, dtype in _each_fold():
+        x = given(_terms(fold, dtype, (37, 301)))
+        results[f"{dtype} {fold.value} along rows"] = ops.reduce(fold, x, 1)
+        results[f"{dtype} {fold.value} down columns"] = ops.reduce(fold, x, 0)
+    for dtype in FLOATS:
+        x = given(floats("blocks", dtype, (2100, 19), -10, 10))
+        results[f"{dtype} sum of blocks down columns"] = ops.reduce_sum(x, 0)
+        results[f"{dtype} sum of blocks"] = ops.reduce_sum(x)
+        rare = given(among_corners("folded", dtype, (1003, 3)))
+        for fold in FOLDS:
+            results[f"{dtype} {fold.value} of corners"] = ops.reduce(fold, rare, 1)
+    many = given(floats("many", DType.F32, ((1 << 20) + 1500,), -10, 10))
+    results["float32 sum on three levels"] = ops.reduce_sum(many)
+    # A short sum uses only some of the tree's lanes.
+    for length in 1, 2, 7, 13, 32:
+        along = ops.view(many, (67, length), (length, 1))
+        down = ops.view(many, (length, 67), (67, 1))
+        results[f"float32 sum of {length} along rows"] = ops.reduce_sum(along, 1)
+        results[f"float32 sum of {length} down columns"] = ops.reduce_sum(down, 0)
+    ties = given(among_corners("ties", DType.F32, (203, 11)))
+    return results | {"argmax": ops.argmax(ties, 1), "argmin": ops.argmin(ties, 1)}
+
+
+def scans(given: Given) -> dict[str, Value]:
+    results = {}
+    for fold, dtype in _each_fold():
+        x = given(_terms(fold, dtype, (41, 37)))
+        results[f"{dtype} {fold.value}"] = ops.scan(fold, x, 0)
+    for dtype in FLOATS:
+        x = given(floats("long", dtype, (700,), -10, 10))
+        results[f"{dtype} add over blocks"] = ops.scan(Pointwise.ADD, x, 0)
+    rare = given(among_corners("scanned", DType.F32, (203, 4)))
+    return results | {f"float32 {fold.value} of corners": ops.scan(fold, rare, 1) for fold in FOLDS}
+
+
+def _layouts(given: Given, array: Array) -> dict[str, Value]:
+    """The same matrices, held by rows and by columns."""
+    flipped = Array(array.dtype, np.ascontiguousarray(array.data.swapaxes(1, 2)))
+    return {"rows": given(array), "columns": ops.transpose(given(flipped))}
+
+
+def tiled_products(dtype: DType, given: Given) -> dict[str, Value]:
+    results = {}
+    for batch, rows, columns, inner in PRODUCT_SHAPES[dtype]:
+        lefts = _layouts(given, floats("left", dtype, (batch, rows, inner)))
+        rights = _layouts(given, floats("right", dtype, (batch, inner, columns)))
+        for left, right in itertools.product(lefts, rights):
+            name = f"{batch} of {rows}x{inner}x{columns}, {left} by {right}"
+            results[name] = ops.matmul(lefts[left], rights[right])
+    return results
+
+
+def unusual_products(given: Given) -> dict[str, Value]:
+    def product(dtype: DType, rows: int, inner: int, columns: int, *exponents: int) -> Value:
+        left = given(floats("left", dtype, (rows, inner), *exponents))
+        return ops.matmul(left, given(floats("right", dtype, (inner, columns), *exponents)))
+
+    results = {}
+    for dtype in FLOATS:
+        left, right = (given(among_corners(name, dtype, (67, 2))) for name in "ab")
+        results[f"{dtype} corners"] = ops.matmul(left, ops.transpose(right))
+        root = -(bias(dtype) + 12) // 2
+        results[f"{dtype} underflowing"] = product(dtype, 5, 19, 7, root - 12, root)
+    half = given(floats("half", DType.BF16, (512, 64))).astype(DType.F32)
+    layer = ops.matmul(given(floats("x", DType.F32, (64, 512))) * 0.3, half)
+    return results | {
+        "whole tiles, fused before and after": ops.maximum(layer + ops.narrow(half, 0, 0, 1), 0),
+        "many blocks and whole large tiles": product(DType.F32, 1280, 16, 1280),
+        "one row": product(DType.F32, 1, 1100, 70),
+        "one column": product(DType.F32, 70, 1100, 1),
+    }
