@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import torch
 
@@ -17,9 +18,10 @@ def fixed_settings() -> Iterator[None]:
     """Each of these changes which operations PyTorch asks for."""
     with _ONE_AT_A_TIME, ExitStack() as undo:
         backends = torch.backends
-        for switch in (backends.mkldnn, backends.opt_einsum):
-            undo.callback(setattr, switch, "enabled", switch.enabled)
-            setattr(switch, "enabled", False)  # noqa: B010 (mypy sees a plain module)
+        undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+        torch._C._set_mkldnn_enabled(False)
+        # Its own `flags` has no effect once a user has assigned to `enabled`.
+        undo.enter_context(patch.object(backends.opt_einsum, "enabled", False))
         undo.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
         backends.mha.set_fastpath_enabled(False)
         if torch.are_deterministic_algorithms_enabled():
@@ -34,8 +36,7 @@ def fixed_settings() -> Iterator[None]:
         torch.default_generator.manual_seed(0)
         # It prints a traceback for each mistake of shape, which we report ourselves.
         log = logging.getLogger("torch._subclasses.fake_tensor")
-        undo.callback(setattr, log, "disabled", log.disabled)
-        log.disabled = True
+        undo.enter_context(patch.object(log, "disabled", True))
         yield
 
 

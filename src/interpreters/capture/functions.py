@@ -13,10 +13,12 @@ from effects.capture import Capture, Captured
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, TensorType, Value, ops
 from effects.layers.complex import packed
+from interpreters.capture.closures import restoring_other_modules
 from interpreters.capture.conversion import TORCH_TYPES
 from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_array
 from interpreters.capture.modules import TracedModule
 from interpreters.capture.recorder import Recorder
+from interpreters.capture.repeatability import check_repeatable
 from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
 from interpreters.refusal import Refusal
@@ -28,19 +30,27 @@ def capture(effect: Capture) -> Captured:
         raise Refusal(InvalidInput("the function", f"a {kind} cannot be called"))
     recorder = Recorder(effect.definitions)
     with torch.inference_mode(False):
-        module = TracedModule(_owner(effect.function), recorder, gradients=effect.gradients)
+        module = TracedModule(_owner(effect.function), recorder)
         arguments, keywords = _stand_ins(effect, recorder)
     function = _on_copy(effect.function, module.copy)
     if effect.through is not None:
         function = functools.partial(effect.through, function)
-    results: list[torch.Tensor] = []
 
-    def slot(tensor: torch.Tensor) -> Slot:
-        results.append(recorder.stand_in(tensor))
-        return Slot(f"result/{len(results) - 1}", tensor.dtype)
+    def forward() -> tuple[object, list[torch.Tensor]]:
+        results: list[torch.Tensor] = []
 
-    with recording(recorder, effect.definitions):
-        returned = Replacement((torch.Tensor,), slot)(function(*arguments, **keywords))
+        def slot(tensor: torch.Tensor) -> Slot:
+            results.append(recorder.stand_in(tensor))
+            return Slot(f"result/{len(results) - 1}", tensor.dtype)
+
+        return Replacement((torch.Tensor,), slot)(function(*arguments, **keywords)), results
+
+    def next_loss() -> Value:
+        with restoring_other_modules(module.copy), recording(recorder, effect.definitions):
+            return packed(recorder.read(forward()[1][0]))
+
+    with restoring_other_modules(module.copy) as replaced, recording(recorder, effect.definitions):
+        returned, results = forward()
         outputs = {f"result/{n}": packed(recorder.read(each)) for n, each in enumerate(results)}
         if effect.gradients:
             gradients = _gradients(results, module)
@@ -49,15 +59,16 @@ def capture(effect: Capture) -> Captured:
         outputs["fault"] = _first_failed([holds for holds, _ in recorder.checks])
     changes = module.changes()
     graph = Graph.of(outputs | changes)
-    if effect.gradients:
-        _check_repeatable(module, recorder, graph)
     lasting = {name: new for name, new in changes.items() if new.type == module.state[name].type}
-    return Captured(
+    captured = Captured(
         graph if len(lasting) == len(changes) else Graph.of(outputs | lasting),
         module.state | {name: array for name, (array, _) in recorder.constants.items()},
         tuple(fault for _, fault in recorder.checks),
         TorchInterface(returned, module.saved()),
     )
+    if effect.gradients:
+        check_repeatable(module, recorder, graph, replaced, next_loss)
+    return captured
 
 
 def _owner(function: object) -> torch.nn.Module:
@@ -82,7 +93,8 @@ def _stand_ins(effect: Capture, recorder: Recorder) -> tuple[tuple[object, ...],
         if isinstance(leaf, TensorType):
             return recorder.input(name, leaf, TORCH_TYPES[leaf.dtype])
         array, dtype = argument_array(leaf, name)
-        return recorder.input(name, array.type, dtype)
+        differentiable = isinstance(leaf, torch.Tensor) and leaf.requires_grad and leaf.is_leaf
+        return recorder.input(name, array.type, dtype).requires_grad_(differentiable)
 
     arguments, keywords = Replacement(ARGUMENT_LEAVES, stand_in)(
         (effect.arguments, dict(effect.keywords))
@@ -118,16 +130,3 @@ def _first_failed(checks: list[Value]) -> Value:
     for position, holds in reversed(list(enumerate(checks))):
         fault = ops.select(holds, fault, position)
     return fault
-
-
-def _check_repeatable(module: TracedModule, recorder: Recorder, graph: Graph) -> None:
-    """One graph serves for every training step, so all that changes must be its input."""
-    advice = "it changes from step to step, so keep it in a buffer of fixed shape in the model"
-    for name in module.changed_numbers():
-        raise Refusal(InvalidInput(f"the attribute {name}", advice))
-    for name, read in graph.input_types.items():
-        if graph.output_types.get(name, read) != read:
-            raise Refusal(InvalidInput(name, advice))
-    for array, stand_in in recorder.constants.values():
-        if stand_in._version:
-            raise Refusal(InvalidInput(f"a {array.type} tensor outside the model", advice))

@@ -47,6 +47,8 @@ class Operation:
     parameters: tuple[Parameter, ...]
     written: tuple[str, ...]
     """The arguments that take the results, in an in-place or `out=` form."""
+    is_composite: bool
+    """Whether ATen defines it by others. Autograd expands those before us, unless it is off."""
 
     @staticmethod
     @functools.cache
@@ -71,7 +73,11 @@ class Operation:
         outs = [each.name for each in written if each.is_out]
         in_place = name != schema.name.removeprefix("aten::") and written
         overload = schema.overload_name.removesuffix("_out")
-        return Operation(name, overload, parameters, tuple([written[0].name] if in_place else outs))
+        is_composite = name not in RULES and torch._C._dispatch_has_kernel_for_dispatch_key(
+            f"{schema.name}.{schema.overload_name}".removesuffix("."), "CompositeImplicitAutograd"
+        )
+        results = tuple([written[0].name] if in_place else outs)
+        return Operation(name, overload, parameters, results, is_composite)
 
     def named(self, args: Sequence[object], kwargs: dict[str, object]) -> dict[str, Any]:
         given = {each.name: value for each, value in zip(self.parameters, args, strict=False)}
@@ -141,6 +147,8 @@ def fitted(value: Number, tensor: torch.Tensor) -> Number:
     wanted = part_type(tensor)
 
     def fit(part: Value) -> Value:
+        if wanted.count == 0:
+            return ops.full(wanted.shape, 0, wanted.dtype)
         shaped = ops.reshape if part.type.count == wanted.count else ops.broadcast
         return shaped(part.astype(wanted.dtype), wanted.shape)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, final
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from effects.arrays import Array
 from effects.errors import InvalidInput
@@ -22,7 +23,7 @@ from interpreters.refusal import Refusal
 class TracedModule:
     """A tensor that has several names is one input, under the first."""
 
-    def __init__(self, module: torch.nn.Module, recorder: Recorder, *, gradients: bool) -> None:
+    def __init__(self, module: torch.nn.Module, recorder: Recorder) -> None:
         if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
             reason = "TorchScript hides its tensors: give the module that it was made from"
             raise Refusal(InvalidInput("the module", reason))
@@ -36,9 +37,9 @@ class TracedModule:
             if id(tensor) not in self._names:
                 self._names[id(tensor)] = name
                 self.state[name], stand_in = recorder.adopt(tensor, name)
-                if gradients and tensor.requires_grad and name.startswith("parameter/"):
+                if tensor.requires_grad and name.startswith("parameter/"):
                     own_name = name.removeprefix("parameter/")
-                    self.trainable[own_name] = stand_in.requires_grad_(), tensor
+                    self.trainable[own_name] = stand_in, tensor
         self.copy: torch.nn.Module = Replacement((torch.Tensor,), self._stand_in)(module)
         self._before = {name: recorder.read(tensor) for name, tensor in _named_tensors(self.copy)}
 
@@ -61,6 +62,22 @@ class TracedModule:
             if repr(vars(copies[path]).get(name)) != repr(value)
             if name != "training"
         ]
+
+    def left_behind(self) -> list[tuple[str, torch.Tensor]]:
+        """The stand-ins that the copy now holds in attributes that are not among its inputs."""
+        carried = {id(tensor) for name, tensor in _named_tensors(self.copy) if name in self.state}
+        found: list[tuple[str, torch.Tensor]] = []
+        for path, module in self.copy.named_modules():
+            for name, attribute in (vars(module) | module._buffers).items():
+                held: list[object] = []
+                if name != "_buffers":
+                    Replacement((torch.Tensor, torch.nn.Module), held.append)(attribute)
+                found += [
+                    (f"{path}.{name}".lstrip("."), each)
+                    for each in held
+                    if isinstance(each, FakeTensor) and id(each) not in carried
+                ]
+        return found
 
     def saved(self) -> dict[str, Any]:
         """The `state_dict`, with a slot in the place of each tensor."""

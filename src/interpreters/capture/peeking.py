@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,9 @@ import torch
 from numpy.typing import NDArray
 from torch._ops import OpOverload
 
-from effects.graph import DType, Graph, ops
-from effects.layers.complex import Complex, packed
+from effects.graph import DType, Graph, Value, ops
+from effects.graph.primitives import Input
+from effects.layers.complex import packed
 from interpreters.reference.evaluator import evaluate
 
 if TYPE_CHECKING:
@@ -49,6 +51,14 @@ def answer(
         return _item(recorder, args[0])
     if func is aten.nonzero.default:
         return _nonzero(recorder, "aten.nonzero", args[0])
+    if func is aten.repeat_interleave.Tensor and kwargs.get("output_size") is None:
+        repeats = _known(recorder, args[0])
+        if repeats is not None:
+            with recorder:
+                return func(args[0], output_size=int(repeats.sum()))  # a sum of integers is exact
+    if func.overloadpacket is aten._assert_async:
+        holds = packed(recorder.read(args[0]))
+        return recorder.require("an assertion", holds, args[1] if args[1:] else "it does not hold")
     if func is aten.equal.default:
         with recorder:
             return args[0].shape == args[1].shape and bool((args[0] == args[1]).all())
@@ -60,20 +70,31 @@ def answer(
     if indexes and any(map(_is_mask, args[1])):
         source, indices, *rest = args
         with recorder:
-            if rest and _fills_masked(indices, rest[0], source):
-                return _fill_masked(func, source, indices, *rest)
+            filled = masked_put(source, indices, *rest) if rest else None
+            if filled is not None:
+                return source.copy_(filled) if func.overloadpacket is aten.index_put_ else filled
             return func(source, _positions(recorder, source, indices), *rest, **kwargs)
     return NotImplemented
 
 
+def constant_elements(value: Value) -> NDArray[Any] | None:
+    """The elements, if they depend on no input."""
+    pending, seen = [value], {value}
+    while pending:
+        reached = pending.pop()
+        if isinstance(reached.primitive, Input):
+            return None
+        pending += [operand for operand in reached.operands if operand not in seen]
+        seen.update(reached.operands)
+    return evaluate(Graph.of({"value": value}), {})["value"].data
+
+
 def _known(recorder: Recorder, tensor: torch.Tensor) -> NDArray[Any] | None:
-    elements = recorder.read(tensor)
-    value = packed(elements)
-    graph = Graph.of({"value": value.astype(DType.F32) if value.dtype.is_half else value})
-    if graph.input_types:
-        return None
-    data = evaluate(graph, {})["value"].data
-    return data.view(f"c{2 * data.itemsize}")[..., 0] if isinstance(elements, Complex) else data
+    value = packed(recorder.read(tensor))
+    data = constant_elements(value.astype(DType.F32) if value.dtype.is_half else value)
+    if data is None or not tensor.is_complex():
+        return data
+    return data.view(f"c{2 * data.itemsize}")[..., 0]
 
 
 def _item(recorder: Recorder, tensor: torch.Tensor) -> object:
@@ -108,8 +129,8 @@ def _nonzero(recorder: Recorder, name: str, tensor: torch.Tensor) -> torch.Tenso
     return recorder.tensor(ops.table(np.argwhere(known), DType.I64), torch.int64)
 
 
-def _is_mask(index: torch.Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
+def _is_mask(index: object) -> bool:
+    return isinstance(index, torch.Tensor) and index.dtype in (torch.bool, torch.uint8)
 
 
 def _positions(
@@ -131,26 +152,17 @@ def _check_mask(mask: torch.Tensor, source: torch.Tensor, axis: int) -> None:
         raise IndexError(f"{shapes} at axis {axis}")
 
 
-def _fills_masked(
-    indices: list[torch.Tensor | None], values: torch.Tensor, source: torch.Tensor
-) -> bool:
-    """Whether this is `x[mask] = value`, which needs no count of the true elements."""
+def masked_put(
+    source: torch.Tensor, indices: Sequence[Any], values: torch.Tensor, accumulate: bool = False
+) -> torch.Tensor | None:
+    """`source` after `source[..., mask] = values`, if that needs no count of the true elements."""
     *before, mask = indices
-    if mask is None or any(index is not None for index in before):
-        return False
-    return values.ndim <= source.ndim - len(before) - mask.ndim or values.numel() == 1
-
-
-def _fill_masked(
-    func: OpOverload,
-    source: torch.Tensor,
-    indices: list[Any],
-    values: torch.Tensor,
-    accumulate: bool = False,
-) -> torch.Tensor:
-    *before, mask = indices
+    if not _is_mask(mask) or any(index is not None for index in before):
+        return None
     _check_mask(mask, source, len(before))
-    mask = mask.reshape(*mask.shape, *[1] * (source.ndim - len(before) - mask.ndim))
-    values = values.reshape(()) if values.numel() == 1 else values
-    filled = torch.where(mask.bool(), source + values if accumulate else values, source)
-    return source.copy_(filled) if func.overloadpacket is aten.index_put_ else filled
+    after = source.ndim - len(before) - mask.ndim
+    if values.shape[: max(values.ndim - after, 0)].numel() != 1:
+        return None
+    values = values.reshape(values.shape[max(values.ndim - after, 0) :]).to(source.dtype)
+    mask = mask.reshape(mask.shape + (1,) * after).bool()
+    return torch.where(mask, source + values if accumulate else values, source)

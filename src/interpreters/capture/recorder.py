@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 import torch
 from attrs import frozen
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -29,6 +31,7 @@ from interpreters.capture.lowering import Operation, fitted, involves_complex, l
 from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
 from interpreters.capture.structure import map_arguments, tensors_in
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _MOST_REPEATS = 1000
 """A loop on a made-up answer may never end, so one line is refused only this many times."""
 
@@ -71,12 +74,14 @@ class Recorder(TorchDispatchMode):
         """Make `real` the graph's input `name`. Gives its elements and its stand-in."""
         array = _elements(real, name)
         stand_in = self.input(name, array.type, real.dtype)
+        with torch._C.DisableTorchFunction():
+            stand_in.requires_grad_(real.requires_grad and real.is_leaf)
         self._stand_ins[id(real)] = real, stand_in
         return array, stand_in
 
     def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
         """A real tensor that the function reaches by itself becomes a constant input."""
-        if isinstance(tensor, fake_tensor.FakeTensor):
+        if isinstance(tensor, fake_tensor.FakeTensor) or is_functorch_wrapped_tensor(tensor):
             return tensor
         if id(tensor) not in self._stand_ins:
             name = f"constant/{len(self.constants)}"
@@ -95,8 +100,10 @@ class Recorder(TorchDispatchMode):
         return Key(seed, step, next_stream() % (1 << 31))
 
     def require(self, operation: str, holds: Value, otherwise: str) -> None:
-        fault = InvalidInput(f"{operation} at {self.locations.current()}", otherwise)
-        self.checks.append((ops.reduce_all(holds), fault))
+        holds = ops.reduce_all(holds)
+        if not peeking.constant_elements(holds):
+            fault = InvalidInput(f"{operation} at {self.locations.current()}", otherwise)
+            self.checks.append((holds, fault))
 
     def refuse(self, operation: str, reason: str) -> None:
         """Note it and go on, so that one failure can list everything."""
@@ -125,8 +132,8 @@ class Recorder(TorchDispatchMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = torch.device("cpu")
         instead = self._definitions.get(func) or self._definitions.get(func.overloadpacket)
-        if instead is None and func._can_decompose():
-            instead = func.decompose  # reached only in inference mode; autograd does it otherwise
+        if instead is None and Operation.of(func).is_composite:
+            instead = functools.partial(func._op_dk, _COMPOSITE)
         if instead is not None:
             with self:
                 return instead(*args, **kwargs)

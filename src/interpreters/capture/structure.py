@@ -65,7 +65,7 @@ class Replacement:
         before = self._replaced
         items = self._values(_items(node))
         fields = self._values(_fields(node))
-        if self._replaced == before and not isinstance(node, list | dict):
+        if self._replaced == before and not isinstance(node, list | dict | set):
             if not fields:
                 self.outline.append(_Same(node))
             return node

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from effects.capture import Definitions, NotCapturable
 from effects.errors import InvalidInput
 from interpreters.capture.ambient import fixed_settings
+from interpreters.capture.composites import composites
 from interpreters.capture.interception import Interceptor
 from interpreters.capture.locations import where_raised
 from interpreters.capture.recorder import Recorder, RuleFailed
@@ -17,8 +18,9 @@ from interpreters.refusal import Refusal
 @contextmanager
 def recording(recorder: Recorder, definitions: Definitions) -> Iterator[None]:
     """Inside, torch computes nothing. Raises `Refusal` if the code fails or is not supported."""
+    interceptor = Interceptor(recorder, {**composites(recorder), **definitions})
     try:
-        with fixed_settings(), recorder.fake_mode, recorder, Interceptor(recorder, definitions):
+        with fixed_settings(), recorder.fake_mode, recorder, interceptor:
             yield
     except (RuleFailed, Refusal):
         raise

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from effects.graph import DType, Value, ops
 from effects.graph.value import constant_number
 from effects.numerics import functions as f
-from interpreters.capture.rules.rule import Call, Kind, NotSupported, number, numeric, table
+from interpreters.capture.rules.rule import Call, Kind, common_type, number, table
 
 _LN_2 = 0.6931471805599453
 
@@ -107,6 +107,10 @@ def _log_add(x: Value, y: Value, correction: Callable[[Value], Value]) -> Value:
     return ops.select(same_infinity, x, ops.maximum(x, y) + correction(-abs(x - y)))
 
 
+def log_add_exp(x: Value, y: Value) -> Value:
+    return _log_add(x, y, f.softplus)
+
+
 def _logit(x: Value, eps: float | None) -> Value:
     if eps is not None:
         x = ops.select(x < eps, eps, ops.select(x > 1 - eps, 1 - eps, x))
@@ -120,6 +124,10 @@ def _logit_backward(gradient: Value, x: Value, eps: float | None) -> Value:
 
 def _infinite(x: Value, sign: float) -> Value:
     return ops.equal(x, sign * math.inf) if x.dtype.is_float else ops.constant(False, DType.BOOL)
+
+
+def is_infinite(x: Value) -> Value:
+    return _infinite(abs(x), 1)
 
 
 def _sign_bit(x: Value) -> Value:
@@ -143,12 +151,7 @@ def _logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value
 
 
 def _is_in(call: Call, x: Value | float, among: Value | float, **options: bool) -> Value:
-    dtypes = {numeric(each).dtype for each in (x, among) if isinstance(each, Value)}
-    if len(dtypes) > 1 or any(isinstance(each, float) for each in (x, among)):
-        if any(dtype.is_integer for dtype in dtypes):
-            raise NotSupported("its operands have different types")
-        dtypes = {max(dtypes, key=lambda dtype: dtype.bits)}
-    (dtype,) = dtypes
+    dtype = common_type(x, among)
     candidates = ops.reshape(number(among, dtype), (-1,))
     found = ops.reduce_any(ops.equal(ops.unsqueeze(number(x, dtype), -1), candidates), -1)
     return ~found if options["invert"] else found
@@ -222,7 +225,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sinc": lambda x: ops.select(ops.equal(x, 0), 1, f.sincos_pi(x)[0] / (x * math.pi)),
     "xlogy": _times_log(f.log),
     "special_xlog1py": _times_log(f.log1p),
-    "logaddexp": lambda x, y: _log_add(x, y, lambda gap: f.log1p(f.exp(gap))),
+    "logaddexp": log_add_exp,
     "logaddexp2": lambda x, y: _log_add(x, y, lambda gap: f.log1p(f.exp2(gap)) / _LN_2),
     "logit": _logit,
     "logit_backward": _logit_backward,
@@ -235,7 +238,7 @@ _LOGIC: dict[str, Callable[..., Value]] = {
     "gt": operator.gt,
     "ge": operator.ge,
     "isnan": ops.is_nan,
-    "isinf": lambda x: _infinite(abs(x), 1),
+    "isinf": is_infinite,
     "isposinf": lambda x: _infinite(x, 1),
     "isneginf": lambda x: _infinite(x, -1),
     "logical_not": lambda x: ops.equal(x, 0),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from effects.graph import Value, ops
 from interpreters.capture.rules.rule import Call, Kind, number, table, with_axis
+from interpreters.capture.rules.views import swapped
 
 
 def _concatenate(call: Call, pieces: Sequence[Value], axis: int) -> Value:
@@ -48,6 +49,22 @@ def _triangle(keeps: Callable[[Value, int], Value]) -> Callable[..., Value]:
     return rule
 
 
+def _rot90(_: Call, x: Value, turns: int, axes: Sequence[int]) -> Value:
+    first, second = axes
+    for _turn in range(turns % 4):
+        x = swapped(ops.flip(x, second), first, second)
+    return x
+
+
+def _block_diagonal(call: Call, blocks: Sequence[Value]) -> Value:
+    rows, before = [], 0
+    for block in blocks:
+        block = ops.reshape(block.astype(call.stored), (1, 1, *block.shape)[-2:])
+        rows.append(ops.pad(block, [(0, 0), (before, call.shape[1] - before - block.shape[1])]))
+        before += block.shape[1]
+    return ops.concatenate(rows, 0)
+
+
 def _resize(call: Call, x: Value, *_: object) -> Value:
     (result,) = call.results
     assert result is not None
@@ -82,6 +99,8 @@ RULES = table(
         "stack": lambda call, xs, axis: ops.stack([x.astype(call.stored) for x in xs], axis),
         "flip": _flip,
         "roll": _roll,
+        "rot90": _rot90,
+        "block_diag": _block_diagonal,
         "repeat": _repeat,
         "constant_pad_nd": lambda _, x, pads, fill: ops.pad(
             x, padding_widths(x, pads), number(fill, x.dtype)

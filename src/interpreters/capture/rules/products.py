@@ -22,7 +22,7 @@ def _matrix_vector(matrix: Value, vector: Value) -> Value:
     return ops.reshape(matmul(matrix, ops.unsqueeze(vector, 1)), matrix.shape[:1])
 
 
-def _dot(left: Value, right: Value) -> Value:
+def dot(left: Value, right: Value) -> Value:
     return _matrix_vector(ops.unsqueeze(left, 0), right)
 
 
@@ -32,7 +32,7 @@ def _summed_batch(left: Value, right: Value) -> Value:
     return matmul(side_by_side, ops.reshape(right, (batch * inner, right.shape[2])))
 
 
-PRODUCTS: dict[str, Product] = {"mm bmm": matmul, "mv": _matrix_vector, "dot vdot": _dot}
+PRODUCTS: dict[str, Product] = {"mm bmm": matmul, "mv": _matrix_vector, "dot vdot": dot}
 ADDED_PRODUCTS: dict[str, Product] = {
     "addmm baddbmm": matmul,
     "addmv": _matrix_vector,

@@ -97,6 +97,10 @@ def vector_norm(
     return norm(x.astype(call.dtype), 2 if order is None else order, axes_of(x, dims))
 
 
+def _distance(call: Call, x: Value, y: Value, order: float) -> Value:
+    return vector_norm(call, x.astype(call.dtype) - y.astype(call.dtype), order)
+
+
 def _logsumexp(call: Call, x: Value, dims: Dims, keepdim: bool) -> Value:
     return logsumexp(x.astype(call.dtype), axes_of(x, dims))
 
@@ -128,6 +132,7 @@ RULES = table(
         "std": _spread(ops.sqrt, 1),
         "std_mean": _spread(ops.sqrt, 2),
         "linalg_vector_norm norm": vector_norm,
+        "dist": _distance,
         "logsumexp": _logsumexp,
     },
 )

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, final
 from attrs import frozen
 
 from effects.graph import DType, Shape, TensorType, Value, ops
+from effects.graph.primitives import Convert
 from effects.numerics.philox import Key
 
 
@@ -115,6 +116,21 @@ def numeric(x: Value) -> Value:
 
 def arithmetic_type(dtype: DType) -> DType:
     return DType.F32 if dtype.is_half else DType.U8 if dtype is DType.BOOL else dtype
+
+
+def common_type(*operands: Value | float) -> DType:
+    """A type in which all of them can be compared."""
+    dtypes = {arithmetic_type(each.dtype) for each in operands if isinstance(each, Value)}
+    floats = {dtype for dtype in dtypes if dtype.is_float}
+    if floats:
+        return max(floats, key=lambda dtype: dtype.bits)
+    return DType.F32 if any(isinstance(each, float) for each in operands) else DType.I64
+
+
+def narrowed(index: Value) -> Value:
+    """An int64 index as int32. If it was widened from that, the wide copy need never be stored."""
+    was_widened = isinstance(index.primitive, Convert) and index.operands[0].dtype is DType.I32
+    return index.operands[0] if was_widened else index.astype(DType.I32)
 
 
 def with_axis(x: Value) -> Value:

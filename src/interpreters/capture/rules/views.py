@@ -11,7 +11,7 @@ from effects.layers.overwriting import overwrite
 from interpreters.capture.rules.rule import Call, Kind, Piece, table, with_axis
 
 
-def _swap(x: Value, first: int, second: int) -> Value:
+def swapped(x: Value, first: int, second: int) -> Value:
     if not x.shape:
         return x
     order = list(range(len(x.shape)))
@@ -84,8 +84,8 @@ RULES = table(
             lambda piece, x, *_: ops.reshape(x, piece.shape)
         ),
         "expand": lambda piece, x, *_: ops.broadcast(x, piece.shape),
-        "t": lambda _, x: _swap(x, 0, -1),
-        "transpose": lambda _, x, first, second: _swap(x, first, second),
+        "t": lambda _, x: swapped(x, 0, -1),
+        "transpose": lambda _, x, first, second: swapped(x, first, second),
         "permute": lambda _, x, order: ops.transpose(x, order),
         "slice": lambda _, x, *settings: _slice(x, *settings),
         "select": lambda _, x, axis, index: _select(x, axis, index),

@@ -1,0 +1,25 @@
+"""Torch functions that we take above ATen, where PyTorch's formula depends on device or data."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch.nn import functional
+
+from effects.capture import Definitions
+from interpreters.capture.composites import attention, lookups, recurrent
+from interpreters.capture.recorder import Recorder
+
+
+def composites(recorder: Recorder) -> Definitions:
+    return {
+        functional.scaled_dot_product_attention: functools.partial(attention.attend, recorder),
+        functional.multi_head_attention_forward: attention.multi_head_attention,
+        torch.Tensor.__setitem__: lookups.set_item,
+        functional.bilinear: lookups.bilinear,
+        functional.embedding_bag: functools.partial(lookups.embedding_bag, recorder),
+        functional.one_hot: functools.partial(lookups.one_hot, recorder),
+        torch._pack_padded_sequence: functools.partial(recurrent.refuse_packed, recorder),
+        **recurrent.definitions(recorder),
+    }

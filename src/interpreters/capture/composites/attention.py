@@ -1,0 +1,114 @@
+"""Attention as one operation for autograd, with the forward and backward pass of `layers`."""
+
+from __future__ import annotations
+
+import math
+import types
+from typing import Any, final
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from effects.graph import DType, Value, ops
+from effects.layers.attention import Attention, attention, attention_gradients
+from effects.layers.complex import packed
+from interpreters.capture.lowering import fitted
+from interpreters.capture.recorder import Recorder
+from interpreters.capture.rules.random import chance
+from interpreters.capture.rules.rule import numeric
+
+
+def attend(
+    recorder: Recorder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if torch.is_autocast_enabled("cpu") and query.dtype is not torch.float64:
+        query, key, value = (x.to(torch.get_autocast_dtype("cpu")) for x in (query, key, value))
+    if not query.dtype == key.dtype == value.dtype or not query.is_floating_point():
+        raise TypeError("query, key and value must have one floating-point type")
+    if (
+        attn_mask is not None
+        and attn_mask.dtype is not torch.bool
+        and not attn_mask.is_floating_point()
+    ):
+        raise TypeError(f"a mask must be bool or floating-point, not {attn_mask.dtype}")
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"the dropout probability must be between 0 and 1, not {dropout_p}")
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))  # type: ignore[no-untyped-call]
+    query, key, value = (x.expand(*batch, *x.shape[-2:]) for x in (query, key, value))
+    shape = (*batch, query.size(-2), key.size(-2))
+    visible = ops.coordinate(shape, -1) <= ops.coordinate(shape, -2) if is_causal else None
+    bias = None if attn_mask is None else attn_mask.expand(shape)
+    if bias is not None and bias.dtype is torch.bool:
+        allowed, bias = packed(recorder.read(bias)), None
+        visible = allowed if visible is None else visible & allowed
+    dtype = _read(recorder, query).dtype
+    problem = Attention(
+        _read(recorder, query),
+        _read(recorder, key),
+        _read(recorder, value),
+        scale=1 / math.sqrt(max(query.size(-1), 1)) if scale is None else scale,
+        visible=visible,
+        bias=None if bias is None else _read(recorder, bias).astype(dtype),
+        dropout=_dropout(recorder, shape, dropout_p, dtype) if dropout_p else None,
+    )
+    result: Tensor = _Attend.apply(recorder, problem, query, key, value, bias)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _dropout(recorder: Recorder, shape: tuple[int, ...], probability: float, dtype: DType) -> Value:
+    kept = chance(recorder.key(), shape, ops.constant(1 - probability, DType.F32))
+    return kept.astype(dtype) * (1 / (1 - probability) if probability < 1 else 0)
+
+
+def _read(recorder: Recorder, tensor: Tensor) -> Value:
+    return numeric(packed(recorder.read(tensor)))
+
+
+@final
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recorder: Recorder, problem: Attention, *tensors: Any) -> Tensor:
+        result = attention(problem)
+        ctx.recorder, ctx.problem, ctx.result, ctx.tensors = recorder, problem, result, tensors
+        stored = recorder.read(tensors[0]).dtype
+        return recorder.tensor(result.astype(stored), tensors[0].dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        recorder: Recorder = ctx.recorder
+        if torch.is_grad_enabled():
+            recorder.refuse("scaled_dot_product_attention", "it has no second derivative")
+        found = attention_gradients(ctx.problem, ctx.result, _read(recorder, gradients[0]))
+        pairs = zip((found.query, found.key, found.value, found.bias), ctx.tensors, strict=True)
+        return (
+            None,
+            None,
+            *(
+                None if tensor is None else recorder.tensor(fitted(value, tensor), tensor.dtype)
+                for value, tensor in pairs
+            ),
+        )
+
+
+def multi_head_attention(*args: object, **kwargs: object) -> object:
+    """PyTorch's own function, made to run with the function mode on, so that we see its attention.
+
+    As it stands, it hands itself to the mode, and then runs with the mode off.
+    """
+    original: Any = functional.multi_head_attention_forward
+    namespace = original.__globals__ | {"has_torch_function": lambda _: False}
+    return types.FunctionType(original.__code__, namespace, None, original.__defaults__)(
+        *args, **kwargs
+    )

@@ -1,0 +1,101 @@
+"""RNN, LSTM and GRU, unrolled. Each gate is (input product + bias) + (hidden product + bias)."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from effects.capture import Definitions
+from interpreters.capture.recorder import Abandoned, Recorder
+
+State = Sequence[Tensor]
+Cell = Callable[[Tensor, Tensor, State], State]
+"""From the projected input, the projected hidden state and the state, to the next state."""
+
+
+def _lstm(fed: Tensor, recalled: Tensor, state: State) -> State:
+    admit, forget, candidate, emit = (fed + recalled).chunk(4, -1)
+    memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * memory.tanh(), memory
+
+
+def _gru(fed: Tensor, recalled: Tensor, state: State) -> State:
+    fed_reset, fed_keep, fed_new = fed.chunk(3, -1)
+    recalled_reset, recalled_keep, recalled_new = recalled.chunk(3, -1)
+    candidate = (fed_new + (fed_reset + recalled_reset).sigmoid() * recalled_new).tanh()
+    return (candidate + (fed_keep + recalled_keep).sigmoid() * (state[0] - candidate),)
+
+
+_CELLS: dict[str, Cell] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": lambda fed, recalled, _: ((fed + recalled).tanh(),),
+    "rnn_relu": lambda fed, recalled, _: ((fed + recalled).relu(),),
+}
+
+
+def definitions(recorder: Recorder) -> Definitions:
+    return {
+        getattr(torch, name + suffix): functools.partial(function, cell)
+        for name, cell in _CELLS.items()
+        for suffix, function in (("", functools.partial(_layers, recorder)), ("_cell", _one_step))
+    }
+
+
+def refuse_packed(recorder: Recorder, *_: object) -> NoReturn:
+    recorder.refuse("a packed sequence", "its shape depends on the data: pad and mask instead")
+    raise Abandoned
+
+
+def _one_step(
+    cell: Cell,
+    x: Tensor,
+    start: Tensor | State,
+    input_weight: Tensor,
+    hidden_weight: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> Tensor | State:
+    state = (start,) if isinstance(start, Tensor) else start
+    fed = functional.linear(x, input_weight, input_bias)
+    state = cell(fed, functional.linear(state[0], hidden_weight, hidden_bias), state)
+    return state[0] if isinstance(start, Tensor) else state
+
+
+def _layers(recorder: Recorder, cell: Cell, x: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    start, weights, has_biases, depth, dropout, train, both_ways, batch_first = settings
+    if not isinstance(has_biases, bool):
+        refuse_packed(recorder)
+    directions = 1 + both_ways
+    starts = list(zip(*([start] if isinstance(start, Tensor) else start), strict=True))
+    each = len(weights) // len(starts)
+    x = x.transpose(0, 1) if batch_first else x
+    ends: list[State] = []
+    for layer in range(depth):
+        x = functional.dropout(x, dropout, train and layer > 0)
+        outputs = []
+        for direction in range(directions):
+            own = weights[len(ends) * each :][:each]
+            output, end = _sweep(cell, x, starts[len(ends)], own, has_biases, 1 - 2 * direction)
+            outputs.append(output)
+            ends.append(end)
+        x = torch.cat(outputs, -1)
+    return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*ends, strict=True))
+
+
+def _sweep(
+    cell: Cell, x: Tensor, state: State, weights: Sequence[Tensor], has_biases: bool, step: int
+) -> tuple[Tensor, State]:
+    input_bias, hidden_bias = weights[2:4] if has_biases else (None, None)
+    outputs = []
+    for fed in functional.linear(x, weights[0], input_bias).unbind()[::step]:
+        state = cell(fed, functional.linear(state[0], weights[1], hidden_bias), state)
+        if len(weights) % 2:  # an LSTM with a projection
+            state = functional.linear(state[0], weights[-1]), state[1]
+        outputs.append(state[0])
+    return torch.stack(outputs[::step]), state
