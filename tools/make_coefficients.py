@@ -183,6 +183,9 @@ def polynomials(wide: bool) -> dict[str, Fit | list[Fit]]:
         fits["QUICK_NORMAL"] = Fit(
             lambda t: erfinv_ratio((15 - t) * mp.ln2) * mp.sqrt(2) / 2**31, -15, 15, 16
         )
+        fits["QUICK_RADIUS"] = Fit(lambda f: -2 * mp.log1p(f) / f, -0.293, 0.4143, 8)
+        fits["QUICK_SIN"] = Fit(lambda z: mp.sinpi(mp.sqrt(z) / 2) / mp.sqrt(z), 0, 1, 5)
+        fits["QUICK_COS"] = Fit(lambda z: mp.cospi(mp.sqrt(z) / 2), 0, 1, 5, one)
     return fits
 
 

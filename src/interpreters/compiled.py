@@ -17,7 +17,7 @@ from effects.graph import Graph
 from effects.transfers import plan_transfer
 from interpreters.compiler.plan import Address, Plan, Region, plan
 from interpreters.engine import Launch, Location
-from interpreters.memory import Block, Memory
+from interpreters.memory import Block, Memory, Workspace
 
 T = TypeVar("T")
 
@@ -95,9 +95,7 @@ class CompiledEngine:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.memory = backend.memory
-        # Launches run one after another, so one block of scratch memory serves every graph.
-        self._scratch: Block | None = None
-        self._scratch_bytes = 0
+        self._scratch = Workspace(backend.memory, backend.placement)
 
     def prepare(
         self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
@@ -107,14 +105,14 @@ class CompiledEngine:
         constants = self._placed(planned.constants)
 
         def launch(blocks: Sequence[Block]) -> None:
-            scratch = self._scratch_of(planned.scratch_bytes)
+            scratch = self._scratch.of(planned.scratch_bytes)
             run((constants.address, scratch.address, *[block.address for block in blocks]))
 
         return launch
 
     def finish(self) -> None:
         self._backend.finish()
-        self._scratch = None
+        self._scratch.release()
 
     def _placed(self, constants: bytes) -> Block:
         """Constants are part of the compiled program, so the run's cap does not count them."""
@@ -122,10 +120,3 @@ class CompiledEngine:
         route = plan_transfer(Pageable(), placement, size, TransferPolicy(staging_bytes=0))
         assert not isinstance(route, TransferRejected)
         return self.memory.write(route, [(0, np.frombuffer(constants, np.uint8))], placement, size)
-
-    def _scratch_of(self, size_bytes: int) -> Block:
-        if self._scratch is None or self._scratch_bytes < size_bytes:
-            self._scratch = None
-            self._scratch = self.memory.allocate(self._backend.placement, size_bytes)
-            self._scratch_bytes = size_bytes
-        return self._scratch

@@ -83,6 +83,25 @@ class Memory(Protocol):
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block: ...
 
 
+@final
+class Workspace:
+    """Working memory. Launches run one after another, so one block serves them all."""
+
+    def __init__(self, memory: Memory, placement: Placement) -> None:
+        self._memory = memory
+        self._placement = placement
+        self._block: Block | None = None
+
+    def of(self, size_bytes: int) -> Block:
+        if self._block is None or len(self._block.data) < size_bytes:
+            self.release()
+            self._block = self._memory.allocate(self._placement, size_bytes)
+        return self._block
+
+    def release(self) -> None:
+        self._block = None
+
+
 def pageable_bytes(size_bytes: int) -> Bytes:
     try:
         # Zeroed, so that the gaps between tensors never carry old data out of the process.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import assert_never, final
+from typing import TYPE_CHECKING, assert_never, final
 
 from effects.arrays import Arrays
 from effects.compute import (
@@ -15,6 +15,7 @@ from effects.compute import (
     Transfer,
     TransferError,
 )
+from effects.data import DataEffect
 from effects.devices import Cpu, Cuda, Device, Gpu, Pageable, Reference, Rocm, TransferPolicy, home
 from effects.interpreter import AnyEffect
 from effects.program import Reply
@@ -23,6 +24,9 @@ from interpreters import files
 from interpreters.engine import Engine
 from interpreters.refusal import answered
 from interpreters.tensors import Tensors
+
+if TYPE_CHECKING:
+    from interpreters.data import Feeds
 
 
 def open_engine(device: Device) -> Engine:
@@ -55,6 +59,12 @@ class Session:
         self._engine = engine
         self._tensors = Tensors(engine, home(device), policy)
         self._dry = dry
+        self._feeds: Feeds | None = None
+
+    def close(self) -> None:
+        """End the threads and processes that load data."""
+        if self._feeds is not None:
+            self._feeds.close()
 
     def perform(self, effect: AnyEffect) -> Reply:
         tensors = self._tensors
@@ -72,11 +82,19 @@ class Session:
                 return effect.reply(answered(lambda: tensors.transfer(held, to), TransferError))
             case Initialise():
                 return effect.reply(answered(lambda: self._initialise(effect), ComputeError))
+        if isinstance(effect, DataEffect):
+            return (self._feeds or self._open_feeds()).perform(effect)
         if isinstance(effect, StorageEffect):
             return files.perform(effect, dry=self._dry)
         from interpreters import capture  # late, because it imports torch
 
         return capture.perform(effect)
+
+    def _open_feeds(self) -> Feeds:
+        from interpreters.data import Feeds  # late, because it imports torch
+
+        self._feeds = Feeds()
+        return self._feeds
 
     def _initialise(self, effect: Initialise) -> Arrays:
         on_gpu = isinstance(self._device, Gpu) and not self._dry

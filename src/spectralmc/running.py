@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TypeAlias, TypeVar
 
 from returns.result import Failure, Success
@@ -63,13 +64,15 @@ def run(
         if isinstance(opened, Failure):
             return opened
         engine = opened.unwrap()
-        interpreter = enforcing(policy, device, Session(device, engine, transfers).perform)
+        session = Session(device, engine, transfers)
+        interpreter = enforcing(policy, device, session.perform)
         for wrap in wrappers:
             interpreter = wrap(interpreter)
         try:
             return drive(program, interpreter)
         finally:
             engine.finish()
+            session.close()
 
 
 def dry_run(
@@ -86,7 +89,7 @@ def dry_run(
     interpreter = journalling(
         entries, device, transfers, enforcing(policy, device, session.perform)
     )
-    with ieee_mode():
+    with ieee_mode(), closing(session):
         outcome = drive(program, interpreter)
     return DryRun(tuple(entries), outcome.failure() if isinstance(outcome, Failure) else None)
 

@@ -103,6 +103,18 @@ def test_normal_from_bits_is_accurate_symmetric_and_monotone(device):
     np.testing.assert_allclose(wide, special.ndtri((few + 0.5) / 2**32), rtol=2e-15)
 
 
+def test_normal_pairs_follow_box_and_muller(device):
+    words = np.random.default_rng(5).integers(0, 1 << 32, (2, 200_000), np.uint32)
+    words[:, :4] = [[0, 0, (1 << 32) - 1, 1 << 31], [0, 1 << 31, 5, (1 << 31) - 1]]
+    first, second = computed(device, philox.normal_pair_from_bits, *words)
+    radius = np.sqrt(-2 * np.log((words[0] | 1).astype(np.float32).astype(float) / 2**32))
+    angle = np.pi * ((words[1] | 1).view(np.int32) / 2**32 + (words[1] & 1))
+    np.testing.assert_allclose(first, radius * np.cos(angle), rtol=0, atol=3e-6)
+    np.testing.assert_allclose(second, radius * np.sin(angle), rtol=0, atol=3e-6)
+    for direction in first, second, (first + second) / np.sqrt(2):
+        assert stats.kstest(direction, "norm").pvalue > 0.01
+
+
 def test_normal_from_bits_is_short_and_narrow():
     equations = graph_of(philox.normal_from_bits, np.uint32([0]))[0].equations
     assert sum(isinstance(each.primitive, p.Pointwise | p.Convert) for each in equations) < 40

@@ -391,6 +391,25 @@ QUICK_NORMAL = {
         0x1.f682d2p-77 -0x1.71186ep-81 -0x1.012458p-84 0x1.5af9aep-91 0x1.3a1226p-94
         """)),
 }
+QUICK_RADIUS = {
+    DType.F32: Polynomial(-0.293, 0.4143, 0.0, hex_floats(  # 1.7e-07
+        """
+        -0x1.fffffep+0 0x1.00007ap+0 -0x1.5559f4p-1 0x1.ff629ap-2 -0x1.978a4cp-2 0x1.614568p-2
+        -0x1.4c552ap-2 0x1.9e55a8p-3
+        """)),
+}
+QUICK_SIN = {
+    DType.F32: Polynomial(0, 1, 0.0, hex_floats(  # 2.8e-08
+        """
+        0x1.921fb6p+0 -0x1.4abbd8p-1 0x1.466b28p-4 -0x1.328056p-8 0x1.407feep-13
+        """)),
+}
+QUICK_COS = {
+    DType.F32: Polynomial(0, 1, 0.0, hex_floats(  # 5.8e-08
+        """
+        0x1.fffffep-1 -0x1.3bd3a2p+0 0x1.03bcdp-2 -0x1.54f172p-6 0x1.c1ac2ep-11
+        """)),
+}
 STIRLING_FROM_ONE = {
     DType.F64: Polynomial(0, 1, 0.5, hex_floats(  # 1.5e-15
         """

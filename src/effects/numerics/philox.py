@@ -33,6 +33,9 @@ def philox(counter: Sequence[Value], key: Sequence[Value]) -> Words:
     return first, second, third, fourth
 
 
+_ROOT_HALF_BITS = 0x3F35_04F3
+
+
 @final
 @frozen(eq=False)
 class Key:
@@ -134,6 +137,21 @@ def normal_from_bits(bits: Value, dtype: DType = DType.F32) -> Value:
     significand = ((gap & 0x7F_FFFF) | 0x3F80_0000).bitcast(DType.F32)
     logarithm = exponent + c.QUICK_LOG2[DType.F32](significand)
     return (centred * c.QUICK_NORMAL[DType.F32](logarithm)).astype(dtype)
+
+
+def normal_pair_from_bits(radial: Value, angular: Value) -> tuple[Value, Value]:
+    """Two independent binary32 normals by Box and Muller's method, for the work of one quantile."""
+    scaled = (radial | 1).astype(DType.F32).bitcast(DType.I32)  # 2^32 u, for u in (0, 1]
+    # u = 2^exponent (1 + fraction), with 1 + fraction in [sqrt(1/2), sqrt(2)).
+    exponent = (scaled - (_ROOT_HALF_BITS + (32 << 23))) >> 23
+    fraction = ((scaled - _ROOT_HALF_BITS & 0x7F_FFFF) + _ROOT_HALF_BITS).bitcast(DType.F32) - 1.0
+    whole = exponent.astype(DType.F32) * (-2 * c.LN2[DType.F32][0])
+    radius = ops.sqrt(ops.fma(fraction, c.QUICK_RADIUS[DType.F32](fraction), whole))
+    # The angle, in quarter turns, covers half the circle. The lowest bit picks the half.
+    angle = (angular | 1).bitcast(DType.I32).astype(DType.F32) * two_to(-31)
+    signed = ops.select(ops.equal(angular & 1, 0), radius, -radius)
+    square = angle * angle
+    return signed * c.QUICK_COS[DType.F32](square), signed * angle * c.QUICK_SIN[DType.F32](square)
 
 
 def _expanded(key: Key) -> Words:

@@ -67,6 +67,7 @@ class Driver:
     def launch(
         self, function: c_void_p, blocks: int, threads: int, pointers: Sequence[int], stream: int
     ) -> None:
+        """Every argument is an address or an integer of the same width."""
         values = (c_void_p * len(pointers))(*pointers)
         first, size = ctypes.addressof(values), ctypes.sizeof(c_void_p)
         arguments = (c_void_p * len(pointers))(*range(first, first + ctypes.sizeof(values), size))

@@ -19,6 +19,7 @@ from interpreters.gpu.memory import GpuMemory, streams
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
+from interpreters.memory import Workspace
 from interpreters.refusal import Refusal
 from interpreters.self_test import require_ieee
 
@@ -78,6 +79,7 @@ class GpuBackend:
         except RuntimeError as error:
             raise Refusal(DeviceUnavailable(device, str(error).partition("\n")[0])) from error
         self.memory = GpuMemory(device)
+        self._partials = Workspace(self.memory, device)
         self._driver = Driver(compiler.vendor, device)
         self._stream = streams(device.index)[0]
         self._modules: dict[bytes, c_void_p] = {}
@@ -96,12 +98,20 @@ class GpuBackend:
         def launch_each(bases: tuple[int, ...]) -> None:
             for function, kernel, places in launches:
                 pointers = [bases[base] + offset for base, offset in places]
-                driver.launch(function, kernel.blocks, kernel.threads, pointers, stream)
+                if not kernel.partial_bytes:
+                    driver.launch(function, kernel.blocks, kernel.threads, pointers, stream)
+                    continue
+                for phase, blocks in enumerate((kernel.blocks, kernel.adding_blocks)):
+                    arguments = [*pointers, bases[-1], phase]
+                    driver.launch(function, blocks, kernel.threads, arguments, stream)
 
-        return launch_each if len(launches) < 2 else functools.partial(self._run, launch_each)
+        partial_bytes = max((kernel.partial_bytes for _, kernel, _ in launches), default=0)
+        run = launch_each if len(launches) < 2 else functools.partial(self._run, launch_each)
+        return lambda bases: run((*bases, self._partials.of(partial_bytes).address))
 
     def finish(self) -> None:
         self._stream.synchronize()
+        self._partials.release()
         for instance in filter(None, self._graphs.values()):
             self._driver.destroy(instance)
         for module in self._modules.values():

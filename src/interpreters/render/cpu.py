@@ -142,6 +142,13 @@ def _over_units(writer: Writer, lane: Axis, span: int, hoisted: list[int]) -> It
             yield per_row * math.prod(axis.extent for axis in outer)
 
 
+def _gains_by_copies(kernel: k.Kernel) -> bool:
+    """Copies cost compile time, and a loop that stops early lasts as long as its slowest lane."""
+    loops = [each for each in kernel.instructions if isinstance(each.operation, p.Loop)]
+    conditions = (kernel.instructions[each.operands[1]].operation for each in loops)
+    return bool(loops) and all(isinstance(each, p.Constant) for each in conditions)
+
+
 def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
     order = flat.order
     needed = flat.stored_registers + ([order.term] if isinstance(order, k.Running) else [])
@@ -162,7 +169,7 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
         if lane.extent > 1
     ]
     kernel, lane, width = min(choices, key=lambda choice: cost(*choice))
-    interleaves = width > 1 and kernel.has_loop and lane.extent >= _LOOP_COPIES * width
+    interleaves = width > 1 and lane.extent >= _LOOP_COPIES * width and _gains_by_copies(kernel)
     copies = _LOOP_COPIES if interleaves else 1
     writer = VectorWriter(kernel, lane, width, copies) if width > 1 else Writer(kernel)
     with _over_units(writer, lane, width * copies, needed) as units:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import assert_never, final
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from effects.graph import DType
 from effects.graph import primitives as p
@@ -13,42 +13,13 @@ from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Clamped, Index, Quotient, Remainder
 from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.headers import headers
+from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
+from interpreters.render.tilings import TILINGS, choose
 from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
 
 THREADS = 256
 _FULL_GPU = 1 << 18
 """About this many threads keep a large GPU busy."""
-_ENOUGH_TILES = 100
-
-
-@final
-@frozen
-class Tiling:
-    """A block computes `rows` by `columns` of a product, `depth` inner steps at a time."""
-
-    rows: int
-    columns: int
-    depth: int
-    thread_rows: int
-    thread_columns: int
-    blocks_per_processor: int = 1
-    totals_in_memory: bool = False
-
-    @property
-    def threads(self) -> int:
-        return self.rows * self.columns // (self.thread_rows * self.thread_columns)
-
-
-TILINGS = {
-    DType.F32: (
-        Tiling(128, 128, 16, 8, 8),
-        Tiling(64, 64, 16, 4, 4),
-        Tiling(32, 32, 32, 2, 2),
-        Tiling(16, 16, 64, 1, 1),
-    ),
-    DType.F64: (Tiling(64, 64, 8, 4, 4), Tiling(16, 16, 32, 1, 1)),
-}
-"""From the largest down. Each fits the 48 KiB of shared memory that every target has."""
 
 
 @final
@@ -59,6 +30,12 @@ class GpuKernel:
     variant: str
     blocks: int
     threads: int
+    partial_bytes: int = 0
+    """If not 0, the function takes this much memory and a phase as further arguments.
+
+    Phase 0 fills that memory, on `blocks`, and phase 1 adds it up, on `adding_blocks`.
+    """
+    adding_blocks: int = 0
 
 
 def module_source(dialect: str, definitions: dict[str, str]) -> str:
@@ -71,6 +48,7 @@ def variants() -> set[str]:
     return {
         "independent/single",
         "independent/unrolled",
+        "independent/runs",
         "running/sequential",
         "swept/sequential",
         "swept/atomic",
@@ -82,6 +60,7 @@ def variants() -> set[str]:
             for tiling in tilings
             for layout in ("kk", "kx", "xk", "xx")
         ),
+        *(f"product/{dtype}/split" for dtype in TILINGS),
     }
 
 
@@ -113,7 +92,12 @@ def _largest(index: Index) -> int:
 
 
 def _finished(
-    writer: Writer, variant: str, blocks: int, threads: int = THREADS, resident: int = 1
+    writer: Writer,
+    variant: str,
+    blocks: int,
+    threads: int = THREADS,
+    resident: int = 1,
+    further_parameters: str = "",
 ) -> GpuKernel:
     kernel = writer.kernel
     inner = 1 if isinstance(kernel.order, k.Independent) else kernel.order.inner.extent
@@ -129,7 +113,7 @@ def _finished(
         else f"__launch_bounds__({threads})"
     )
     definition = (
-        f'extern "C" __global__ void {bounds} NAME({parameters}) {{\n'
+        f'extern "C" __global__ void {bounds} NAME({parameters}{further_parameters}) {{\n'
         f"typedef {'i64' if is_wide else 'i32'} idx;\n{writer.text()}\n}}\n"
     )
     return GpuKernel(definition, variant, blocks, threads)
@@ -161,6 +145,12 @@ def _independent(kernel: k.Kernel) -> GpuKernel:
         writer.store()
         return _finished(writer, "independent/single", blocks, threads)
     # Memory is the limit here, so each thread keeps several loads in flight.
+    if reads_in_runs(kernel, kernel.stored_registers, axis):
+        writer = RunWriter(kernel, axis)
+        blocks, threads = _thread_per_point(writer, (Axis(axis.name, axis.extent // RUN),))
+        writer.know(axis)
+        writer.store()
+        return _finished(writer, "independent/runs", blocks, threads)
     writer = Writer(kernel, axis, copies=4)
     span = THREADS * writer.copies
     for copy in range(writer.copies):
@@ -190,13 +180,6 @@ def _sequential(kernel: k.Kernel, order: k.Running | k.Swept) -> GpuKernel:
     return _finished(writer, f"{type(order).__name__.lower()}/sequential", blocks, threads)
 
 
-def _function_of(writer: Writer, register: int, *axes: Axis) -> None:
-    parameters = ", ".join(f"idx {axis.name}" for axis in axes)
-    with writer.scope(f"[&]({parameters})", *axes, closing="},"):
-        writer.compute([register])
-        writer.line(f"return {writer.name(register)};")
-
-
 def _finishing_function(writer: Writer, dtype: DType) -> None:
     axes = writer.kernel.axes
     parameters = ", ".join(f"idx {axis.name}" for axis in axes)
@@ -219,7 +202,9 @@ def _folded(kernel: k.Kernel, order: k.Folded) -> GpuKernel:
     writer.line(
         f"[]({element} a, {element} b) {{ return one::{function_name(order.fold)}(a, b); }},"
     )
-    _function_of(writer, order.term, row, inner)
+    with writer.scope("[&](idx i, idx k)", row, inner, closing="},"):
+        writer.compute([order.term])
+        writer.line(f"return {writer.name(order.term)};")
     _finishing_function(writer, dtype)
     return _finished(writer, f"folded/{form}", blocks)
 
@@ -227,29 +212,47 @@ def _folded(kernel: k.Kernel, order: k.Folded) -> GpuKernel:
 def _product(kernel: k.Kernel, order: k.Multiplied) -> GpuKernel:
     (batch, row, column), inner = kernel.axes, order.inner
     dtype = kernel.instructions[order.left].dtype
-
-    def tiles(tiling: Tiling) -> int:
-        return batch.extent * -(-row.extent // tiling.rows) * -(-column.extent // tiling.columns)
-
-    def suits(tiling: Tiling) -> bool:
-        mostly_used = 2 * row.extent > tiling.rows and 2 * column.extent > tiling.columns
-        return mostly_used and tiles(tiling) >= _ENOUGH_TILES
-
-    tiling = next(filter(suits, TILINGS[dtype]), TILINGS[dtype][-1])
-    along_inner = [
-        denser_axis(kernel, order.left, inner, row, 8) == inner,
-        denser_axis(kernel, order.right, column, inner, 8) == inner,
-    ]
-    settings = [
-        *(tiling.rows, tiling.columns, tiling.depth, tiling.thread_rows, tiling.thread_columns),
-        *(str(each).lower() for each in [tiling.totals_in_memory, *along_inner]),
-        *(row.extent, column.extent, inner.extent),
-    ]
+    tiling, splits = choose(dtype, batch.extent, row.extent, column.extent, inner.extent)
+    lanes = (
+        denser_axis(kernel, order.left, inner, row, 8),
+        denser_axis(kernel, order.right, column, inner, 8),
+    )
+    operands = zip(
+        (order.left, order.right), (row, column), (tiling.rows, tiling.columns), lanes, strict=True
+    )
+    panels, functions = [], []
+    for register, outer, extent, lane in operands:
+        in_runs = extent * tiling.depth >= RUN * tiling.threads and reads_in_runs(
+            kernel, [register], lane
+        )
+        part = RunWriter(kernel, lane) if in_runs else Writer(kernel)
+        with part.scope(f"[&](idx b, idx {outer.name}, idx k)", batch, outer, inner, closing="},"):
+            part.compute([register])
+            values = ", ".join(part.name(register, copy) for copy in range(part.copies))
+            part.line(f"return Run<{c_type(dtype)}, {part.copies}>{{{{{values}}}}};")
+        functions.append(part.text())
+        settings = (extent, tiling.depth, tiling.threads, part.copies, int(lane == inner))
+        panels.append(
+            _template("Panel", c_type(dtype), "idx", *settings, outer.extent, inner.extent)
+        )
     writer = Writer(kernel)
-    writer.line(f"Product<{c_type(dtype)}, idx, {', '.join(map(str, settings))}>::run(")
-    _function_of(writer, order.left, batch, row, inner)
-    _function_of(writer, order.right, batch, column, inner)
+    shares = (tiling.thread_rows, tiling.thread_columns, int(tiling.totals_in_memory))
+    writer.line(_template("Product", c_type(dtype), "idx", *panels, *shares) + "::")
+    writer.line(f"run_split({batch.extent}, partials, phase," if splits else "run(")
+    writer.line("\n".join(functions))
     _finishing_function(writer, dtype)
-    layout = "".join("k" if each else "x" for each in along_inner)
+    layout = "".join("k" if lane == inner else "x" for lane in lanes)
     variant = f"product/{dtype}/{tiling.rows}x{tiling.columns}/{layout}"
-    return _finished(writer, variant, tiles(tiling), tiling.threads, tiling.blocks_per_processor)
+    tiles = tiling.tiles(batch.extent, row.extent, column.extent)
+    shape = tiling.threads, tiling.blocks_per_processor
+    if not splits:
+        return _finished(writer, variant, tiles, *shape)
+    chunks, count = -(-inner.extent // p.PRODUCT_CHUNK), math.prod(a.extent for a in kernel.axes)
+    further = f", {c_type(dtype)}* __restrict__ partials, i64 phase"
+    split = _finished(writer, f"product/{dtype}/split", tiles * chunks, *shape, further)
+    size_bytes = chunks * count * dtype.size
+    return evolve(split, partial_bytes=size_bytes, adding_blocks=-(-count // tiling.threads))
+
+
+def _template(name: str, *arguments: object) -> str:
+    return f"{name}<{', '.join(map(str, arguments))}>"

@@ -6,7 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from effects.graph import DType, Graph, Value, ops
-from effects.numerics.philox import Key, normal_from_bits, open_unit, random_words
+from effects.numerics.philox import (
+    Key,
+    normal_from_bits,
+    normal_pair_from_bits,
+    open_unit,
+    random_words,
+)
 from spectralmc.pricing.models.heston import QuadraticExponential
 from spectralmc.pricing.models.interface import Point
 
@@ -33,7 +39,7 @@ def _euler(point: Point, key: Key, path: Value, time_steps: int) -> Value:
 
     def advance(carried: Sequence[Value], words: Sequence[Value]) -> Sequence[Value]:
         log_return, variance = carried
-        own, other = map(normal_from_bits, words)
+        own, other = normal_pair_from_bits(*words)
         positive = ops.maximum(variance, 0.0)
         deviation = ops.sqrt(positive * dt)
         shock = ops.fma(rho, own, apart * other)

@@ -57,6 +57,7 @@ def generators(given: Given) -> dict[str, Value]:
         "philox": ops.stack(philox.philox(words[:4], words[4:]), 0),
         "words from an offset": philox.random_bits(key.substream(5), shape, past_a_carry),
         "normal from extreme words": philox.normal_from_bits(extremes),
+        "normal pairs": ops.stack(philox.normal_pair_from_bits(extremes, ops.flip(extremes, 0)), 0),
         "sobol float32": sobol(key, 257, 70, DType.F32),
         "sobol float64, late": sobol(key, 33, 5, DType.F64, (1 << 31) - 9),
     }

@@ -70,33 +70,35 @@ template <class T, int Count> struct alignas(Count * sizeof(T) < 16 ? Count * si
   T at[Count];
 };
 
-// One operand's share of a tile, on its way from global through registers to shared memory.
-template <class T, class I, int Extent, int Depth, int Threads, bool AlongInner, i64 Size, i64 K>
+// One operand's share of a tile, on its way from global through registers to shared memory. It is
+// read in runs of Length, which lie along the inner axis or along the outer one.
+template <class T, class I, int Extent, int Depth, int Threads, int Length, bool AlongInner, i64 Size, i64 K>
 struct Panel {
-  static constexpr int STRIDE = Extent + 4, ELEMENTS = Depth * STRIDE, OWN = Extent * Depth / Threads;
-  T staged[OWN];
+  static constexpr int EXTENT = Extent, DEPTH = Depth, STRIDE = Extent + 4, ELEMENTS = Depth * STRIDE;
+  static constexpr i64 SIZE = Size, INNER = K;
+  static constexpr int OUTER_RUN = AlongInner ? 1 : Length, INNER_RUN = AlongInner ? Length : 1;
+  static constexpr int OUTERS = Extent / OUTER_RUN, STEPS = Depth / INNER_RUN;
+  static constexpr int OWN = OUTERS * STEPS / Threads;
+  Run<T, Length> staged[OWN];
 
-  // Along the inner axis, eight threads read one 32-byte sector, and the padding spreads the banks.
+  // Along the inner axis, neighbours read one 32-byte sector, and the padding spreads the banks.
   static FUNCTION void locate(int own, int& outer, int& step) {
-    constexpr int ROWS = Threads / 8 < Extent ? Threads / 8 : Extent, STEPS = Threads / ROWS;
-    constexpr int ACROSS = Threads < Extent ? Threads : Extent;
-    const int thread = threadIdx.x;
-    if constexpr (AlongInner) {
-      outer = thread / 8 % ROWS + own / (Depth / STEPS) * ROWS;
-      step = thread % 8 + thread / (8 * ROWS) * 8 + own % (Depth / STEPS) * STEPS;
-    } else {
-      outer = thread % ACROSS + own % (Extent / ACROSS) * ACROSS;
-      step = thread / ACROSS + own / (Extent / ACROSS) * (Threads / ACROSS);
-    }
+    constexpr int SECTOR = AlongInner ? 8 / Length : 1;
+    constexpr int ACROSS = Threads / SECTOR < OUTERS ? Threads / SECTOR : OUTERS;
+    const unsigned thread = threadIdx.x;
+    outer = thread / SECTOR % ACROSS + own % (OUTERS / ACROSS) * ACROSS;
+    step = thread % SECTOR + thread / (SECTOR * ACROSS) * SECTOR + own / (OUTERS / ACROSS) * (Threads / ACROSS);
   }
 
   // Zeros past the inner end are exact: a chain is only ever added to a total that began at +0.
-  template <class F> FUNCTION void fetch(I batch, I start, I k0, F element) {
+  template <class F> FUNCTION void fetch(I batch, I start, I k0, F run_at) {
     UNROLLED for (int own = 0; own < OWN; ++own) {
       int outer, step;
       locate(own, outer, step);
-      const I at = Size % Extent ? one::op_minimum(I(start + outer), I(Size - 1)) : start + outer;
-      staged[own] = K % Depth == 0 || k0 + step < I(K) ? element(batch, at, k0 + step) : T(0);
+      I at = quotient(start, OUTER_RUN) + outer;
+      if (Size % Extent) at = one::op_minimum(at, I(Size / OUTER_RUN - 1));
+      const I k = quotient(k0, INNER_RUN) + step;
+      staged[own] = K % Depth == 0 || k < I(K / INNER_RUN) ? run_at(batch, at, k) : Run<T, Length>{};
     }
   }
 
@@ -104,19 +106,22 @@ struct Panel {
     UNROLLED for (int own = 0; own < OWN; ++own) {
       int outer, step;
       locate(own, outer, step);
-      shared[step * STRIDE + outer] = staged[own];
+      T* const place = shared + step * INNER_RUN * STRIDE + outer * OUTER_RUN;
+      if constexpr (!AlongInner) *(Run<T, Length>*)place = staged[own];
+      else UNROLLED for (int at = 0; at < Length; ++at) place[at * STRIDE] = staged[own].at[at];
     }
   }
 };
 
-template <class T, class I, int Height, int Breadth, int Depth, int Rows, int Columns,
-          bool TotalsInMemory, bool LeftAlongInner, bool RightAlongInner, i64 M, i64 N, i64 K>
+// A thread holds Rows by Columns of the result. Parking its totals in memory, which it visits once
+// a chunk, halves its registers and so doubles the threads that a processor can hold.
+template <class T, class I, class Left, class Right, int Rows, int Columns, bool TotalsInMemory>
 struct Product {
+  static constexpr int Height = Left::EXTENT, Breadth = Right::EXTENT, Depth = Left::DEPTH;
+  static constexpr i64 M = Left::SIZE, N = Right::SIZE, K = Left::INNER;
   static constexpr int DOWN = Height / Rows, ACROSS = Breadth / Columns, COUNT = DOWN * ACROSS;
   // A thread's rows and columns come in runs that one shared-memory load can fetch.
   static constexpr int ROW_RUN = Rows < 4 ? Rows : 4, COLUMN_RUN = Columns < 4 ? Columns : 4;
-  typedef Panel<T, I, Height, Depth, COUNT, LeftAlongInner, M, K> Left;
-  typedef Panel<T, I, Breadth, Depth, COUNT, RightAlongInner, N, K> Right;
   static constexpr int STAGE = Left::ELEMENTS + Right::ELEMENTS;
   static constexpr int BAND = DOWN * ROW_RUN * Right::STRIDE;
 
@@ -127,36 +132,64 @@ struct Product {
     }
   }
 
+  static constexpr i64 TILES_DOWN = (M + Height - 1) / Height, TILES_ACROSS = (N + Breadth - 1) / Breadth;
+
   template <class L, class R, class F> static FUNCTION void run(L left, R right, F finish) {
+    compute<(K > PRODUCT_CHUNK)>(blockIdx.x, 0, K, left, right, finish);
+  }
+
+  // For a product with few tiles: phase 0 computes each chunk apart, and phase 1 adds them in order.
+  template <class L, class R, class F>
+  static FUNCTION void run_split(i64 batches, T* partials, i64 phase, L left, R right, F finish) {
+    const I tiles = batches * TILES_DOWN * TILES_ACROSS, count = batches * M * N;
+    if (phase == 0) {
+      const I chunk = quotient(I(blockIdx.x), tiles), start = chunk * PRODUCT_CHUNK;
+      compute<false>(modulo(I(blockIdx.x), tiles), start, one::op_minimum(I(start + PRODUCT_CHUNK), I(K)),
+                     left, right, [&](I b, I i, I j, T chain) {
+                       partials[chunk * count + (b * I(M) + i) * I(N) + j] = chain;
+                     });
+    } else if (const I at = I(blockIdx.x) * COUNT + I(threadIdx.x); at < count) {
+      T total = T(0);
+      _Pragma("unroll 16") for (I chunk = 0; chunk * PRODUCT_CHUNK < I(K); ++chunk) {
+        total = total + partials[chunk * count + at];
+      }
+      finish(quotient(at, M * N), modulo(quotient(at, N), M), modulo(at, N), total);
+    }
+  }
+
+  template <bool ManyChunks, class L, class R, class F>
+  static FUNCTION void compute(I tile, I first, I last, L left, R right, F finish) {
+    constexpr bool PARKS = TotalsInMemory && ManyChunks;
     __shared__ Run<T, 4> memory[(2 * STAGE > BAND ? 2 * STAGE : BAND) / 4];
     T* const shared = (T*)memory;
-    constexpr i64 TILES_DOWN = (M + Height - 1) / Height, TILES_ACROSS = (N + Breadth - 1) / Breadth;
-    const I tile = blockIdx.x, batch = quotient(tile, TILES_DOWN * TILES_ACROSS);
-    const I top = modulo(quotient(tile, TILES_ACROSS), TILES_DOWN) * Height;
-    const I side = modulo(tile, TILES_ACROSS) * Breadth;
+    const I batch = quotient(tile, TILES_DOWN * TILES_ACROSS);
+    // Tiles run along the shorter side first, so that the larger operand is read from memory once.
+    const I top = modulo(M < N ? tile : quotient(tile, TILES_ACROSS), TILES_DOWN) * Height;
+    const I side = modulo(M < N ? quotient(tile, TILES_DOWN) : tile, TILES_ACROSS) * Breadth;
     // Each 32 threads form a patch of 4 by 8, so that they share most of what they read.
     const int patch = threadIdx.x / 32, member = threadIdx.x % 32;
     const int x = patch % (ACROSS / 8) * 8 + member % 8, y = patch / (ACROSS / 8) * 4 + member / 8;
 
     T chains[Rows][Columns], totals[Rows][Columns];
-    volatile T parked[TotalsInMemory ? Rows : 1][Columns];
+    volatile T parked[PARKS ? Rows : 1][Columns];
     Left lefts;
     Right rights;
-    lefts.fetch(batch, top, I(0), left);
-    rights.fetch(batch, side, I(0), right);
+    lefts.fetch(batch, top, first, left);
+    rights.fetch(batch, side, first, right);
     lefts.publish(shared);
     rights.publish(shared + Left::ELEMENTS);
     __syncthreads();
     UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
-      if constexpr (TotalsInMemory) parked[i][j] = T(0);
+      if constexpr (PARKS) parked[i][j] = T(0);
       else totals[i][j] = T(0);
     }
     int stage = 0;
-    _Pragma("unroll 1") for (I chunk = 0; chunk < I(K); chunk += PRODUCT_CHUNK) {
+    I chunk = first;
+    _Pragma("unroll 1") do {
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) chains[i][j] = T(0);
-      const I end = one::op_minimum(I(chunk + PRODUCT_CHUNK), I(K));
+      const I end = one::op_minimum(I(chunk + PRODUCT_CHUNK), last);
       _Pragma("unroll 1") for (I k0 = chunk; k0 < end; k0 += Depth) {
-        const bool more = k0 + Depth < I(K);
+        const bool more = k0 + Depth < last;
         if (more) {
           lefts.fetch(batch, top, I(k0 + Depth), left);
           rights.fetch(batch, side, I(k0 + Depth), right);
@@ -167,7 +200,8 @@ struct Product {
           read<Rows, ROW_RUN, DOWN>(down, current + step * Left::STRIDE + y * ROW_RUN);
           read<Columns, COLUMN_RUN, ACROSS>(
               across, current + Left::ELEMENTS + step * Right::STRIDE + x * COLUMN_RUN);
-          UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
+          UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int turn = 0; turn < Columns; ++turn) {
+            const int j = i % 2 ? Columns - 1 - turn : turn;  // each FMA shares an operand with the last
             chains[i][j] = one::op_fma(down[i], across[j], chains[i][j]);
           }
         }
@@ -179,10 +213,10 @@ struct Product {
         __syncthreads();
       }
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
-        if constexpr (TotalsInMemory) parked[i][j] = parked[i][j] + chains[i][j];
+        if constexpr (PARKS) parked[i][j] = parked[i][j] + chains[i][j];
         else totals[i][j] = totals[i][j] + chains[i][j];
       }
-    }
+    } while (ManyChunks && (chunk += PRODUCT_CHUNK) < last);
 
     // The result passes through shared memory a band at a time, so that its stores coalesce.
     UNROLLED for (int band = 0; band < Rows / ROW_RUN; ++band) {
@@ -190,14 +224,16 @@ struct Product {
       UNROLLED for (int i = 0; i < ROW_RUN; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
         const int column = (j / COLUMN_RUN * ACROSS + x) * COLUMN_RUN + j % COLUMN_RUN;
         T& cell = shared[(y * ROW_RUN + i) * Right::STRIDE + column];
-        if constexpr (TotalsInMemory) cell = parked[band * ROW_RUN + i][j];
+        if constexpr (PARKS) cell = parked[band * ROW_RUN + i][j];
         else cell = totals[band * ROW_RUN + i][j];
       }
       __syncthreads();
-      _Pragma("unroll 4") for (int at = threadIdx.x; at < DOWN * ROW_RUN * Breadth; at += COUNT) {
-        const I i = top + band * DOWN * ROW_RUN + at / Breadth, j = side + at % Breadth;
+      const int column = threadIdx.x % Breadth;
+      _Pragma("unroll 4") for (int turn = 0; turn < DOWN * ROW_RUN * Breadth / COUNT; ++turn) {
+        const int row = threadIdx.x / Breadth + turn * (COUNT / Breadth);
+        const I i = top + band * DOWN * ROW_RUN + row, j = side + column;
         if ((M % Height == 0 || i < I(M)) && (N % Breadth == 0 || j < I(N))) {
-          finish(batch, i, j, shared[at / Breadth * Right::STRIDE + at % Breadth]);
+          finish(batch, i, j, shared[row * Right::STRIDE + column]);
         }
       }
     }

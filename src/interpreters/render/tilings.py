@@ -1,0 +1,82 @@
+"""How a GPU cuts up a product. Every choice gives the same bits, so an estimate of time decides."""
+
+from __future__ import annotations
+
+from typing import final
+
+from attrs import frozen
+
+from effects.graph import DType
+from effects.graph.primitives import PRODUCT_CHUNK
+
+# The estimates are for an H100, in cycles of one processor.
+_PROCESSORS = 132
+_FMAS_A_CYCLE = 128
+_THREADS_TO_HIDE_LATENCY = 384
+_FETCH_LATENCY = 700
+_LAUNCH = 4000
+_BYTES_A_CYCLE = 1500
+
+_MOST_PARTIAL_BYTES = 256 << 20
+
+
+@final
+@frozen
+class Tiling:
+    """A block computes `rows` by `columns` of a product, `depth` inner steps at a time."""
+
+    rows: int
+    columns: int
+    depth: int
+    thread_rows: int
+    thread_columns: int
+    efficiency: float
+    """The measured share of the peak rate, when there is work for every processor."""
+    blocks_per_processor: int = 1
+    totals_in_memory: bool = False
+
+    @property
+    def threads(self) -> int:
+        return self.rows * self.columns // (self.thread_rows * self.thread_columns)
+
+    def tiles(self, batch: int, rows: int, columns: int) -> int:
+        return batch * -(-rows // self.rows) * -(-columns // self.columns)
+
+    def cycles(self, tiles: int, inner: int) -> float:
+        each = -(-tiles // _PROCESSORS)
+        stages = -(-inner // self.depth)
+        starved = min(1, 0.5 + 0.5 * each * self.threads / _THREADS_TO_HIDE_LATENCY)
+        # Storing a tile takes about as long as 32 inner steps.
+        work = each * self.rows * self.columns * (stages * self.depth + 32)
+        return max(work / (_FMAS_A_CYCLE * self.efficiency * starved), stages * _FETCH_LATENCY)
+
+
+TILINGS = {
+    DType.F32: (
+        Tiling(128, 128, 16, 8, 8, 0.70, 2, totals_in_memory=True),
+        Tiling(64, 128, 16, 8, 8, 0.66, 2),
+        Tiling(64, 64, 16, 8, 4, 0.60, 4),
+        Tiling(32, 32, 32, 2, 2, 0.28),
+        Tiling(16, 16, 64, 1, 1, 0.12),
+    ),
+    DType.F64: (Tiling(64, 64, 8, 4, 4, 0.25), Tiling(16, 16, 32, 1, 1, 0.06)),
+}
+"""Each fits the 48 KiB of shared memory that every target has."""
+
+
+def choose(dtype: DType, batch: int, rows: int, columns: int, inner: int) -> tuple[Tiling, bool]:
+    """The tiling, and whether each chunk gets blocks of its own, to be added in order afterwards."""
+    chunks = -(-inner // PRODUCT_CHUNK)
+    partial_bytes = chunks * batch * rows * columns * dtype.size
+
+    def cycles(choice: tuple[Tiling, bool]) -> float:
+        tiling, splits = choice
+        tiles = tiling.tiles(batch, rows, columns)
+        if not splits:
+            return tiling.cycles(tiles, inner)
+        adding = _LAUNCH + partial_bytes / _BYTES_A_CYCLE + chunks * _FETCH_LATENCY / 16
+        return tiling.cycles(tiles * chunks, PRODUCT_CHUNK) + adding
+
+    may_split = chunks > 1 and partial_bytes <= _MOST_PARTIAL_BYTES
+    ways = (False, True) if may_split else (False,)
+    return min(((tiling, splits) for tiling in TILINGS[dtype] for splits in ways), key=cycles)
