@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol, TypeAlias, final
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, final
 
 from attrs import field, frozen
 
@@ -11,6 +11,8 @@ from effects.arrays import Arrays
 from effects.errors import Error, InvalidInput
 from effects.graph import Graph
 from effects.program import Effect, Outcome
+
+M = TypeVar("M")
 
 Definitions: TypeAlias = Mapping[Any, Callable[..., object]]
 """Torch functions or operators, each with a function that computes it in supported ones."""
@@ -109,4 +111,28 @@ class Capture(Effect[Captured, CaptureError]):
     definitions: Definitions = field(factory=dict, kw_only=True)
 
 
-CaptureEffect: TypeAlias = Capture
+@final
+@frozen(eq=False)
+class Blueprint(Generic[M]):
+    """A module that waits for its tensors, and the graph that computes them.
+
+    The inputs are `constants`, `seed` and `step`; `faults` are as in `Captured`.
+    """
+
+    graph: Graph
+    constants: Arrays
+    faults: tuple[InvalidInput, ...]
+    assemble: Callable[[Arrays], M] = field(repr=False)
+    """The module, given the graph's outputs."""
+
+
+@final
+@frozen(eq=False)
+class Construct(Effect[Blueprint[M], CaptureError]):
+    """Trace `factory()`, which builds a module."""
+
+    factory: Callable[[], M]
+    definitions: Definitions = field(factory=dict, kw_only=True)
+
+
+CaptureEffect: TypeAlias = Capture | Construct[Any]

@@ -7,11 +7,20 @@ from typing import TypeAlias
 
 from effects.capture import CaptureEffect
 from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
+from effects.data import DataEffect
 from effects.program import Reply
 from effects.storage import StorageEffect
 
 AnyEffect: TypeAlias = (
-    Place | Transfer | Fetch | Initialise | Infer | TrainStep | CaptureEffect | StorageEffect
+    Place
+    | Transfer
+    | Fetch
+    | Initialise
+    | Infer
+    | TrainStep
+    | CaptureEffect
+    | DataEffect
+    | StorageEffect
 )
 
 Interpreter: TypeAlias = Callable[[AnyEffect], Reply]

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from effects.compute import Resident as Resident
     from effects.compute import TrainStep as TrainStep
     from effects.compute import Transfer as Transfer
+    from effects.data import Load as Load
+    from effects.data import Loader as Loader
     from effects.devices import AnyDevice as AnyDevice
     from effects.devices import Cpu as Cpu
     from effects.devices import Cuda as Cuda
@@ -28,8 +30,15 @@ if TYPE_CHECKING:
     from effects.devices import Reference as Reference
     from effects.devices import Rocm as Rocm
     from effects.devices import TransferPolicy as TransferPolicy
+    from effects.optimisers import SGD as SGD
+    from effects.optimisers import Adagrad as Adagrad
     from effects.optimisers import Adam as Adam
+    from effects.optimisers import AdamW as AdamW
     from effects.optimisers import Cosine as Cosine
+    from effects.optimisers import Group as Group
+    from effects.optimisers import RMSprop as RMSprop
+    from effects.optimisers import StepDecay as StepDecay
+    from effects.optimisers import Warmup as Warmup
     from effects.program import Program as Program
     from effects.program import Steps as Steps
     from effects.program import attempt as attempt
@@ -41,8 +50,9 @@ if TYPE_CHECKING:
     from spectralmc.running import run as run
     from spectralmc.running import unwrap as unwrap
     from spectralmc.training.calling import call as call
-    from spectralmc.training.fitting import Trained as Trained
     from spectralmc.training.fitting import fit as fit
+    from spectralmc.training.initialising import initialise as initialise
+    from spectralmc.training.trained import Trained as Trained
 
 _NAMES_BY_MODULE = {
     "effects.arrays": ["Array"],
@@ -68,11 +78,24 @@ _NAMES_BY_MODULE = {
         "Rocm",
         "TransferPolicy",
     ],
-    "effects.optimisers": ["Adam", "Cosine"],
+    "effects.optimisers": [
+        "Adagrad",
+        "Adam",
+        "AdamW",
+        "Cosine",
+        "Group",
+        "RMSprop",
+        "SGD",
+        "StepDecay",
+        "Warmup",
+    ],
     "effects.program": ["Program", "Steps", "attempt", "fail", "program"],
+    "spectralmc.training.trained": ["Trained"],
+    "spectralmc.training.initialising": ["initialise"],
+    "effects.data": ["Load", "Loader"],
     "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
     "spectralmc.training.calling": ["call"],
-    "spectralmc.training.fitting": ["Trained", "fit"],
+    "spectralmc.training.fitting": ["fit"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

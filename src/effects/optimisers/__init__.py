@@ -1,7 +1,22 @@
 """Optimisers and learning-rate schedules: frozen values whose arithmetic is all in the graph."""
 
-from effects.optimisers.adam import Adam
-from effects.optimisers.optimiser import Optimiser
-from effects.optimisers.schedules import Cosine, Schedule
+from effects.optimisers.adagrad import Adagrad
+from effects.optimisers.adam import Adam, AdamW
+from effects.optimisers.optimiser import Group, Optimiser
+from effects.optimisers.rmsprop import RMSprop
+from effects.optimisers.schedules import Cosine, Schedule, StepDecay, Warmup
+from effects.optimisers.sgd import SGD
 
-__all__ = ["Adam", "Cosine", "Optimiser", "Schedule"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Cosine",
+    "Group",
+    "Optimiser",
+    "RMSprop",
+    "Schedule",
+    "StepDecay",
+    "Warmup",
+]

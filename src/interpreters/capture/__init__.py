@@ -5,11 +5,14 @@ PyTorch supplies shapes, types and the backward formulas. The arithmetic is all 
 
 from __future__ import annotations
 
-from effects.capture import CaptureEffect, CaptureError
+from effects.capture import CaptureEffect, CaptureError, Construct
 from effects.program import Reply
+from interpreters.capture.constructors import construct
 from interpreters.capture.functions import capture
 from interpreters.refusal import answered
 
 
 def perform(effect: CaptureEffect) -> Reply:
+    if isinstance(effect, Construct):
+        return effect.reply(answered(lambda: construct(effect), CaptureError))
     return effect.reply(answered(lambda: capture(effect), CaptureError))

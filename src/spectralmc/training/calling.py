@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from effects.arrays import Array
+from effects.arrays import Array, Arrays
 from effects.capture import Capture, CaptureError, Definitions
 from effects.compute import ComputeError, TransferError
+from effects.data import LoadFailed
 from effects.errors import InvalidInput
-from effects.graph import DType
+from effects.graph import DType, Graph
 from effects.program import Steps, fail, program, require
 from spectralmc.graphs import evaluate
+from spectralmc.training.loop import NotFinite
 
-ModelError: TypeAlias = CaptureError | TransferError | ComputeError
+CallError: TypeAlias = CaptureError | TransferError | ComputeError
+ModelError: TypeAlias = CallError | LoadFailed | NotFinite[Any]
+"""Whatever running or training a model can fail with."""
 
 
 @program
@@ -34,14 +38,27 @@ def call(
     seed: int = 0,
     definitions: Definitions | None = None,
     **kwargs: object,
-) -> Steps[Any, ModelError]:
+) -> Steps[Any, CallError]:
     """`function(*args, **kwargs)`, with its tensors on the host. Nothing given is mutated."""
     start = yield from counters(seed)
     captured = yield from Capture(function, args, keywords=kwargs, definitions=definitions or {})
     bound = yield from require(captured.interface.bind(args, kwargs))
     given = {**captured.state, **bound.arrays, **start}
     needed = {name: given[name] for name in captured.graph.input_types}
-    outputs = yield from evaluate(captured.graph, needed)
-    if captured.faults and outputs["fault"].data >= 0:
-        yield from fail(captured.faults[int(outputs["fault"].data)])
+    outputs = yield from evaluate(reporting_faults(captured.graph), needed)
+    yield from require_no_fault(outputs, captured.faults)
     return captured.interface.results(outputs)
+
+
+def reporting_faults(graph: Graph) -> Graph:
+    """A captured graph whose `fault` counts from 1, since a dry run reads every output as 0."""
+    if "fault" not in graph.output_types:
+        return graph
+    outputs = graph.apply({})
+    return Graph.of(outputs | {"fault": outputs["fault"] + 1})
+
+
+@program
+def require_no_fault(outputs: Arrays, faults: Sequence[InvalidInput]) -> Steps[None, InvalidInput]:
+    if faults and outputs["fault"].data:
+        yield from fail(faults[int(outputs["fault"].data) - 1])

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar, final
+from typing import Generic, TypeAlias, TypeVar, final
 
-from attrs import frozen
+from attrs import field, frozen
+from returns.result import Failure
 
+from effects.arrays import Arrays
 from effects.compute import ComputeError, Fetch, Resident, TrainStep, TransferError
-from effects.errors import InvalidInput
+from effects.errors import Error, InvalidInput
 from effects.graph import Graph
-from effects.program import Action, Steps, fail, program
-from spectralmc.training.step import RING, RINGS
+from effects.program import Action, Steps, attempt, fail, program
+from spectralmc.training.step import NOT_FINITE, RING, RINGS
 
 E = TypeVar("E")
+T_co = TypeVar("T_co", covariant=True)
 
 
 @final
@@ -26,24 +30,67 @@ class Work:
     faults: Sequence[InvalidInput] = ()
 
 
+@final
+@frozen(eq=False)
+class Reached:
+    """A state on the host, and the losses of the steps by which `advance` got there."""
+
+    state: Arrays
+    losses: Sequence[float]
+
+
+@final
+@frozen(eq=False)
+class NotFinite(Error, Generic[T_co]):
+    """A step's loss or gradient is infinite or NaN. `last_good` is the run just before it."""
+
+    step: int
+    loss: float
+    last_good: T_co = field(repr=False)
+
+    def __str__(self) -> str:
+        cause = (
+            "a gradient is not finite" if math.isfinite(self.loss) else f"the loss is {self.loss}"
+        )
+        remedy = "lower the learning rate, or check that step's inputs"
+        return f"training diverged at step {self.step}, where {cause}: {remedy}"
+
+
+StepError: TypeAlias = ComputeError | TransferError | NotFinite[Reached]
+
+
 @program
 def advance(
     state: Resident, steps: range, work_at: Callable[[int], Action[Work, E]]
-) -> Steps[tuple[Resident, list[float]], E | ComputeError | TransferError]:
+) -> Steps[tuple[Resident, list[float]], E | StepError]:
     """Take `steps`, the first of which must be the state's own. Gives the state and the losses."""
     losses: list[float] = []
     for start in range(0, len(steps), RING):
-        stretch = steps[start : start + RING]
-        faults = []
-        for step in stretch:
-            work = yield from work_at(step)
+        faults: dict[int, Sequence[InvalidInput]] = {}
+        for step in steps[start : start + RING]:
+            found = yield from attempt(work_at(step))
+            if isinstance(found, Failure):
+                yield from _read_rings(state, faults, losses)  # an earlier failure comes first
+                return (yield from fail(found.failure()))
+            work = found.unwrap()
             state = yield from TrainStep(work.graph, state, work.inputs)
-            faults.append(work.faults)
-        recent = yield from Fetch(state, RINGS)
-        recent_losses, recent_faults = (recent[ring].data for ring in RINGS)
-        for step, possible in zip(stretch, faults, strict=True):
-            if possible and recent_faults[step % RING] >= 0:
-                fault = possible[recent_faults[step % RING]]
-                yield from fail(InvalidInput(f"step {step}, {fault.subject}", fault.reason))
-            losses.append(float(recent_losses[step % RING]))
+            faults[step] = work.faults
+        yield from _read_rings(state, faults, losses)
     return state, losses
+
+
+@program
+def _read_rings(
+    state: Resident, faults: dict[int, Sequence[InvalidInput]], losses: list[float]
+) -> Steps[None, StepError]:
+    """Add the losses of the steps in `faults` to `losses`, up to the first that went wrong."""
+    recent = yield from Fetch(state, RINGS)
+    recent_losses, recent_faults = (recent[ring].data.tolist() for ring in RINGS)
+    for step, possible in faults.items():
+        loss, code = recent_losses[step % RING], recent_faults[step % RING]
+        if code == NOT_FINITE:
+            yield from fail(NotFinite(step, loss, Reached((yield from Fetch(state)), losses)))
+        if code:
+            fault = possible[code - 1]
+            yield from fail(InvalidInput(f"step {step}, {fault.subject}", fault.reason))
+        losses.append(loss)

@@ -1,11 +1,14 @@
 """Building one training step: a gradient graph, then the update. Pure; nothing runs here.
 
 A step's state holds `parameter/NAME`, `buffer/NAME`, the optimiser's tensors, `seed`, `step`, and
-rings of the recent losses and faults. Reading those only now and then keeps a GPU busy.
+rings of the recent losses and faults. Reading those only now and then keeps a GPU busy. A step
+that goes wrong changes nothing but its entry in the rings, and the steps after it change nothing.
 """
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -19,6 +22,9 @@ RING = 256
 
 RINGS = ("recent/losses", "recent/faults")
 
+NOT_FINITE = -1
+"""In the ring of faults. 0 is none, as a dry run reads it, and `n + 1` the capture's fault `n`."""
+
 
 def trained_names(outputs: Iterable[str]) -> list[str]:
     """The module's own names of the parameters that have a gradient among `outputs`."""
@@ -30,7 +36,7 @@ def starting_state(optimiser: Optimiser, trained: Mapping[str, TensorType]) -> d
     losses, faults = RINGS
     return optimiser.initial_state(trained) | {
         losses: Array.of(np.zeros(RING), DType.F64),
-        faults: Array.of(np.full(RING, -1), DType.I32),
+        faults: Array.of(np.zeros(RING), DType.I32),
     }
 
 
@@ -40,18 +46,34 @@ def training_step(
     """The graph for `TrainStep`, from outputs named as `Capture(gradients=True)` names them."""
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in state.items()}
     changed = {name: value for name, value in outputs.items() if name in state}
-    names = trained_names(outputs)
-    step = held["step"]
+    gradients = {name: outputs[f"gradient/{name}"] for name in trained_names(outputs)}
+    step, loss = held["step"], ops.reshape(outputs["result/0"], ())
     current = held | changed
     parameters, moments = optimiser.update(
-        {name: current[f"parameter/{name}"] for name in names},
-        {name: outputs[f"gradient/{name}"] for name in names},
+        {name: current[f"parameter/{name}"] for name in gradients},
+        gradients,
         {name: value for name, value in held.items() if name.startswith("optimiser/")},
         step,
     )
     changed |= {f"parameter/{name}": value for name, value in parameters.items()} | moments
-    here = ops.equal(ops.iota(RING), ops.remainder(step, RING).astype(DType.I32))
-    entries = outputs["result/0"], outputs.get("fault", ops.constant(-1, DType.I32))
-    for ring, entry in zip(RINGS, entries, strict=True):
-        changed[ring] = ops.select(here, entry.astype(held[ring].dtype), held[ring])
-    return Graph.of(changed | {"step": step + 1})
+    changed["step"] = step + 1
+
+    # The gradients count too: a finite loss can have one that would ruin the weights.
+    finite = _all_finite([loss, *gradients.values()])
+    fault = ops.select(finite, 0, ops.constant(NOT_FINITE, DType.I32))
+    if "fault" in outputs:
+        fault = ops.select(outputs["fault"] < 0, fault, outputs["fault"] + 1)
+    position = ops.remainder(step, RING).astype(DType.I32)
+    running = ops.equal(ops.take(held[RINGS[1]], position), 0)
+    accepted = running & ops.equal(fault, 0)
+    after = {name: ops.select(accepted, value, held[name]) for name, value in changed.items()}
+    here = running & ops.equal(ops.iota(RING), position)
+    for ring, entry in zip(RINGS, (loss, fault), strict=True):
+        after[ring] = ops.select(here, entry.astype(held[ring].dtype), held[ring])
+    return Graph.of(after)
+
+
+def _all_finite(tensors: Iterable[Value]) -> Value:
+    """Zero times a number is zero, and NaN if it is not finite."""
+    widened = (x.astype(DType.F32) if x.dtype.is_half else x for x in tensors)
+    return functools.reduce(operator.and_, (ops.equal(ops.reduce_sum(x * 0), 0) for x in widened))

@@ -1,0 +1,126 @@
+"""Reading one step's samples, the same way in whichever thread or process it happens."""
+
+from __future__ import annotations
+
+import functools
+import random
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, final
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import TensorDataset, default_collate
+
+from effects.data import Loader, LoadFailed
+from effects.shuffling import derived_seed, shuffled
+from interpreters.refusal import Refusal
+
+_SHUFFLED_AT_ONCE = 8192
+
+
+@final
+class Order:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._steps_at_once = -(-_SHUFFLED_AT_ONCE // loader.batch_size)
+        self._stretch = functools.lru_cache(maxsize=8)(functools.partial(_stretch, loader))
+
+    def at(self, step: int) -> tuple[int, NDArray[np.int64]]:
+        """The step's epoch, and the indices of its samples."""
+        size = self._loader.batch_size
+        epoch, position = divmod(step, self._loader.steps_per_epoch)
+        within = position % self._steps_at_once
+        indices = self._stretch(epoch, (position - within) * size, self._steps_at_once * size)
+        return epoch, indices[within * size : (within + 1) * size]
+
+
+def _stretch(loader: Loader, epoch: int, start: int, length: int) -> NDArray[np.int64]:
+    positions = range(start, min(start + length, loader.samples))
+    if loader.shuffle:
+        return shuffled(positions, loader.samples, loader.seed, epoch)
+    return np.arange(positions.start, positions.stop)
+
+
+def columns_of(loader: Loader) -> object | None:
+    """The arrays, if the dataset is no more than that: then a batch is one gather from each."""
+    if type(loader.dataset) is TensorDataset and loader.collate is None:
+        return loader.dataset.tensors
+    return loader.dataset if isinstance(loader.dataset, tuple | Mapping) else None
+
+
+def read_columns(columns: object, order: Order, step: int) -> object:
+    with _blamed(step, None):
+        return _gathered(columns, order.at(step)[1])
+
+
+def _gathered(column: Any, indices: NDArray[np.int64]) -> object:
+    if isinstance(column, tuple):
+        return tuple([_gathered(each, indices) for each in column])
+    if isinstance(column, torch.Tensor):
+        return column.index_select(0, torch.from_numpy(indices).to(column.device))
+    if isinstance(column, Mapping):
+        return {name: _gathered(each, indices) for name, each in column.items()}
+    if column is None:
+        return None
+    rows = np.asarray(column)[indices]
+    return torch.from_numpy(rows.astype(rows.dtype.newbyteorder("="), copy=False))
+
+
+def read_samples(
+    loader: Loader, order: Order, step: int, announce: Callable[[int], None] = lambda _: None
+) -> object:
+    """`announce` is told each sample's index before it is read, and -1 after the last."""
+    epoch, indices = order.at(step)
+    samples = []
+    with _borrowed_globals():
+        for index in indices.tolist():
+            announce(index)
+            _seed_globals(derived_seed("sample", loader.seed, epoch, index))
+            with _blamed(step, index):
+                samples.append(loader.dataset[index])
+        announce(-1)
+        _seed_globals(derived_seed("collate", loader.seed, step))
+        with _blamed(step, None):
+            return (loader.collate or default_collate)(samples)
+
+
+def read_item(batches: Sequence[object], step: int) -> object:
+    """From a sequence that makes its batches on demand."""
+    with _borrowed_globals(), _blamed(step, None):
+        _seed_globals(derived_seed("batch", step))
+        return batches[step]
+
+
+def _seed_globals(seed: int) -> None:
+    """The three are all Mersenne twisters, so each gets a seed of its own."""
+    random.seed(seed)
+    np.random.seed(seed >> 32)
+    torch.default_generator.manual_seed(seed & 0xFFFF_FFFF)
+
+
+@contextmanager
+def _borrowed_globals() -> Iterator[None]:
+    """One thread, as in a worker, since torch's sums depend on the number."""
+    python, numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(of_torch)
+
+
+@contextmanager
+def _blamed(step: int, sample: int | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the user's code may raise anything
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        reason = f"{type(error).__name__}: {error}\n    at {place.filename}:{place.lineno}"
+        raise Refusal(LoadFailed(step, sample, reason)) from error
