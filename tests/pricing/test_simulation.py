@@ -11,6 +11,7 @@ from spectralmc.pricing import SimulationSettings, box, spectrum
 from spectralmc.pricing.batches import batch, fixed_tables
 from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.noise import bridge_weights
+from spectralmc.pricing.settings import objections
 
 
 def batch_of(settings, step=0):
@@ -49,6 +50,23 @@ def test_the_histogram_gives_the_empirical_characteristic_function():
     )
     exact = np.exp(1j * returns[..., None].astype(float) * u).mean(1)
     assert abs(real + 1j * imag - exact).max() < 3e-3
+
+
+def test_a_broken_path_is_not_counted_as_a_sound_one():
+    returns = np.float32([[0, 1], [0, np.nan], [np.inf, 1]])
+    fourier = spectrum.fourier_matrix(2)
+    real, _ = computed(smc.Reference(), lambda z: spectrum.empirical_spectrum(z, fourier), returns)
+    assert np.isnan(real).any(1).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(("xi", "expiry"), [(10.0, 3.0), (0.3, 100.0)])
+def test_the_widest_boxes_that_a_run_file_allows_give_finite_data(xi, expiry):
+    ends = {axis.name: (axis.lowest, axis.highest) for axis in box.axes(MODELS["heston"])}
+    ends |= {"xi": (1e-3, xi), "expiry": (1e-4, expiry)}
+    simulation = SimulationSettings(contracts=512, paths=4, time_steps=60)
+    widest = evolve(SMALL, box=ends, simulation=simulation)
+    assert objections(widest) == []
+    assert all(np.isfinite(values).all() for values in batch_of(widest).values())
 
 
 def test_gbm_labels_are_the_standard_normals_function():

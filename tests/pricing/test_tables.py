@@ -59,6 +59,7 @@ def test_other_cells_settle_an_ambiguous_number(row, strike):
         ("strike,other\n1,2", "line 1: the header has no column jump_rate"),
         ("strike,jump_rate,Strike\n1,2,3", "more than one column strike"),
         ("", "no line names the columns strike, jump_rate"),
+        ("strike,jump_rate\n1,\0", "zero bytes"),
         (b"PK\x03\x04", "this is a workbook"),
         (b"\x81\xff\xfd", "not readable text"),
     ],

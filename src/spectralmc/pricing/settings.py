@@ -53,7 +53,7 @@ class NetworkSettings:
 @frozen(kw_only=True)
 class TrainingSettings:
     steps: int = ranged(4000, 1, 1 << 30)
-    learning_rate: float = ranged(0.01, 1e-9, 10.0)
+    learning_rate: float = ranged(0.005, 1e-9, 10.0)
     warmup: float = ranged(0.05, 0.0, 0.9)
     """The share of the steps over which the rate rises, before it falls to zero on a cosine."""
 

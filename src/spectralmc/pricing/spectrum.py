@@ -40,4 +40,6 @@ def empirical_spectrum(standardised: Value, fourier: Value) -> tuple[Value, Valu
     empty = ops.full((contracts, BINS, 1), 0, DType.I32)
     counts = ops.scatter(empty, bins, ops.full((contracts, paths, 1), 1, DType.I32), Pointwise.ADD)
     both = ops.matmul(ops.reshape(counts, (contracts, BINS)).astype(DType.F32), fourier)
+    # A return that is not finite would pass for a count in some bin. This makes its row NaN.
+    both = both + ops.reduce_sum(standardised * 0.0, 1, keepdims=True)
     return ops.narrow(both, 1, 0, FREQUENCIES), ops.narrow(both, 1, FREQUENCIES, FREQUENCIES)

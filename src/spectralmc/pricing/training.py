@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -20,12 +19,14 @@ from spectralmc.pricing.pricer import Pricer, blank_network, weight_types
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, TrainingSettings
 from spectralmc.training.calling import ModelError, counters
-from spectralmc.training.loop import Work, advance
-from spectralmc.training.step import RING, starting_state, training_step
+from spectralmc.training.loop import StepError, Work, advance
+from spectralmc.training.step import starting_state, training_step
 
 
 @program
-def train(settings: Settings, *, stop_after: int | None = None) -> Steps[Pricer, ModelError]:
+def train(
+    settings: Settings, *, stop_after: int | None = None
+) -> Steps[Pricer, ModelError | StepError]:
     """Train on fresh paths. `stop_after` ends the run early, and leaves its schedule as it is."""
     settings = yield from require(parse_settings(asdict(settings), "settings"))
     if stop_after is not None and stop_after < 0:
@@ -42,15 +43,8 @@ def train(settings: Settings, *, stop_after: int | None = None) -> Steps[Pricer,
     outputs = yield from _loss_and_gradients(settings, network, tables.types)
     work = Work(training_step(outputs, optimiser, state.types), (tables,))
 
-    losses: list[float] = []
-    for first in steps[::RING]:
-        state, recent = yield from advance(state, steps[first : first + RING], lambda _: pure(work))
-        losses += recent
-        if not all(map(math.isfinite, recent)):
-            yield from fail(_diverged(len(losses)))
+    state, losses = yield from advance(state, steps, lambda _: pure(work))
     final = yield from Fetch(state, tuple(weights))
-    if not all(np.isfinite(array.data).all() for array in final.values()):
-        yield from fail(_diverged(len(losses)))
     named = {name: final[f"parameter/{name}"] for name in types}
     return Pricer(settings, named, np.array(losses, np.float32))
 
@@ -72,8 +66,3 @@ def _loss_and_gradients(
     types = tuple(argument.type for argument in arguments)
     captured = yield from Capture(network, types, gradients=True, through=spectral_loss)
     return captured.graph.apply({f"argument/{n}": value for n, value in enumerate(arguments)})
-
-
-def _diverged(steps: int) -> InvalidInput:
-    reason = f"it diverged within {steps:,} steps: lower the learning_rate, or narrow the box"
-    return InvalidInput("training", reason)

@@ -31,7 +31,9 @@ def decode(data: bytes, source: str) -> Outcome[str, InvalidInput]:
             continue
         if "\0" not in text:
             return Success(text.lstrip("\ufeff").rstrip(_DOS_END_OF_FILE))
-    return Failure(InvalidInput(source, "this is not readable text: save it as UTF-8"))
+    return Failure(
+        InvalidInput(source, "this is not readable text (stray or zero bytes): save it as UTF-8")
+    )
 
 
 def _likely_encodings(data: bytes) -> tuple[str, ...]:
@@ -40,6 +42,6 @@ def _likely_encodings(data: bytes) -> tuple[str, ...]:
             return (encoding,)
     # Unmarked UTF-16 shows in the zero byte of each Latin letter.
     even, odd = data[0:256:2].count(0), data[1:256:2].count(0)
-    if even or odd:
+    if even + odd > len(data[:256]) // 4:
         return ("utf-16-be" if even > odd else "utf-16-le",)
     return ("utf-8", "cp1252")
