@@ -1,17 +1,20 @@
 """Scaled dot-product attention: scale, take the maximum, sum exp times value, and divide last.
 
-The matrix of scores is held in full. A masked term enters the last product with a weight of
-exactly zero, so a masked key may hold anything, but a masked value must be finite.
+Queries are taken a block at a time, so only that block's scores exist, and under a causal mask only
+up to its last key. A block is one chunk of a product, so the blocks change no bit.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import final
 
 from attrs import frozen
 
 from effects.graph import Value, ops
+from effects.graph.primitives import PRODUCT_CHUNK
+from effects.graph.types import broadcast_shapes
 from effects.numerics.functions import exp
 
 
@@ -20,7 +23,8 @@ from effects.numerics.functions import exp
 class Attention:
     """`query` is [..., L, E], `key` [..., S, E] and `value` [..., S, V].
 
-    The rest broadcast to [..., L, S]. A term is masked where `visible` is false or `bias` is -inf.
+    The rest broadcast to [..., L, S]. A term is masked where `visible` is false, where `bias` is
+    -inf, and, if `causal`, where the key's position is past the query's.
     """
 
     query: Value
@@ -31,6 +35,7 @@ class Attention:
     bias: Value | None = None
     dropout: Value | None = None
     """A factor on each weight, after the weights have been totalled."""
+    causal: bool = False
 
 
 @final
@@ -45,40 +50,133 @@ class AttentionGradients:
 
 def attention(operands: Attention) -> Value:
     """A row whose terms are all masked gives +0."""
-    weights, total = _weights(operands)
-    weighted = ops.matmul(_dropped(weights, operands), operands.value)
-    return ops.select(ops.equal(total, 0), 0, weighted / total)
+    pieces = []
+    for block in _blocks(operands):
+        weights, _, total = block.softmax()
+        weighted = block.product(block.dropped(weights), operands.value, block.keys_of)
+        pieces.append(ops.select(ops.equal(total, 0), 0, weighted / total))
+    return ops.concatenate(pieces, -2)
 
 
 def attention_gradients(operands: Attention, result: Value, gradient: Value) -> AttentionGradients:
-    """Computed afresh from the operands and the result."""
-    weights, total = _weights(operands)
-    shares = ops.select(ops.equal(total, 0), 0, weights / total)
-    by_share = _dropped(ops.matmul(gradient, ops.transpose(operands.value)), operands)
+    """Of the forward pass, only the result and each row's maximum and total are needed."""
     expected = ops.reduce_sum(gradient * result, -1, keepdims=True)
-    by_score = _masked(shares * (by_share - expected), 0, operands)
+    # Equal expressions merge. Times one, these scores are computed anew instead of being kept.
+    query = operands.query * 1
+    queries, keys, values, biases = [], [], [], []
+    for block in _blocks(operands):
+        _, largest, total = block.softmax()
+        shares = ops.select(ops.equal(total, 0), 0, exp(block.scores(query) - largest) / total)
+        shares = block.masked(shares, 0)
+        by_share = ops.matmul(block.rows_of(gradient), ops.transpose(block.keys_of(operands.value)))
+        by_score = block.masked(shares * (block.dropped(by_share) - block.rows_of(expected)), 0)
+        queries.append(block.product(by_score, operands.key, block.keys_of))
+        keys.append(block.product(ops.transpose(by_score), operands.query, block.rows_of))
+        values.append(block.product(ops.transpose(block.dropped(shares)), gradient, block.rows_of))
+        biases.append(_lengthened(by_score, -1, operands.key.shape[-2]))
     return AttentionGradients(
-        query=ops.matmul(by_score, operands.key) * operands.scale,
-        key=ops.matmul(ops.transpose(by_score), operands.query) * operands.scale,
-        value=ops.matmul(ops.transpose(_dropped(shares, operands)), gradient),
-        bias=by_score,
+        query=ops.concatenate(queries, -2) * operands.scale,
+        key=_total(keys, operands.key.shape[-2]) * operands.scale,
+        value=_total(values, operands.key.shape[-2]),
+        bias=ops.concatenate(biases, -2),
     )
 
 
-def _weights(operands: Attention) -> tuple[Value, Value]:
-    scores = ops.matmul(operands.query, ops.transpose(operands.key)) * operands.scale
-    scores = scores if operands.bias is None else scores + operands.bias
-    scores = _masked(scores, -math.inf, operands)
-    largest = ops.reduce_max(scores, -1, keepdims=True)
-    weights = exp(scores - ops.select(ops.equal(largest, -math.inf), 0, largest))
-    return weights, ops.reduce_sum(weights, -1, keepdims=True)
+@final
+@frozen(eq=False)
+class _Block:
+    """`rows` queries from `start`, against the first `keys` keys."""
+
+    operands: Attention
+    start: int
+    rows: int
+    keys: int
+
+    def rows_of(self, x: Value) -> Value:
+        return ops.narrow(x, -2, self.start, self.rows)
+
+    def keys_of(self, x: Value) -> Value:
+        return ops.narrow(x, -2, 0, self.keys)
+
+    def scores(self, query: Value) -> Value:
+        operands = self.operands
+        keys = ops.transpose(self.keys_of(operands.key))
+        scores = ops.matmul(self.rows_of(query), keys) * operands.scale
+        biased = scores if operands.bias is None else scores + self._terms_of(operands.bias)
+        return self.masked(biased, -math.inf)
+
+    def softmax(self) -> tuple[Value, Value, Value]:
+        """The weights, what was subtracted from their scores, and their total."""
+        scores = self.scores(self.operands.query)
+        largest = ops.reduce_max(scores, -1, keepdims=True)
+        largest = ops.select(ops.equal(largest, -math.inf), 0, largest)
+        weights = exp(scores - largest)
+        return weights, largest, ops.reduce_sum(weights, -1, keepdims=True)
+
+    def masked(self, x: Value, fill: float) -> Value:
+        for visible in self._masks():
+            x = ops.select(visible, x, fill)
+        return x
+
+    def dropped(self, weights: Value) -> Value:
+        dropout = self.operands.dropout
+        return weights if dropout is None else weights * self._terms_of(dropout)
+
+    def product(self, left: Value, whole: Value, part_of: Callable[[Value], Value]) -> Value:
+        """`left` times a part of `whole`, in which masked terms are omitted.
+
+        Zero times a finite number adds nothing, so only infinities and NaNs need more: they stay
+        out of the product, and a loop that seldom runs adds those whose factor is not zero.
+        """
+        if not self._masks():
+            return ops.matmul(left, part_of(whole))
+        is_finite = ops.is_finite(whole)
+        finite_part = ops.matmul(left, part_of(ops.select(is_finite, whole, 0)))
+        shape, inner = finite_part.shape, left.shape[-1]
+        *batch, row, column = (ops.coordinate(shape, axis) for axis in range(len(shape)))
+        factors = ops.broadcast(left, (*shape[:-1], inner))
+        terms = ops.broadcast(part_of(whole), (*shape[:-2], inner, shape[-1]))
+
+        def add_term(step: Value, total: Value) -> list[Value]:
+            factor = ops.gather(factors, *batch, row, step)
+            term = ops.gather(terms, *batch, step, column)
+            omitted = ops.is_finite(term) | ops.equal(factor, 0)
+            return [ops.select(omitted, total, total + factor * term)]
+
+        is_needed = ~ops.reduce_all(is_finite)
+        return ops.loop(inner, [finite_part], add_term, condition=lambda *_: is_needed)[0]
+
+    def _terms_of(self, x: Value) -> Value:
+        whole = self.operands.query.shape[-2], self.operands.key.shape[-2]
+        rows = self.rows_of(ops.broadcast(x, broadcast_shapes(x.shape, whole)))
+        return ops.narrow(rows, -1, 0, self.keys)
+
+    def _masks(self) -> list[Value]:
+        operands, masks = self.operands, []
+        if operands.bias is not None:
+            masks.append(ops.not_equal(self._terms_of(operands.bias), -math.inf))
+        if operands.visible is not None:
+            masks.append(self._terms_of(operands.visible))
+        if operands.causal:
+            position = ops.unsqueeze(ops.iota(self.rows), -1) + self.start
+            masks.append(ops.iota(self.keys) <= position)
+        return masks
 
 
-def _masked(x: Value, fill: float, operands: Attention) -> Value:
-    if operands.bias is not None:
-        x = ops.select(ops.equal(operands.bias, -math.inf), fill, x)
-    return x if operands.visible is None else ops.select(operands.visible, x, fill)
+def _blocks(operands: Attention) -> Iterator[_Block]:
+    length, keys = operands.query.shape[-2], operands.key.shape[-2]
+    for start in range(0, max(length, 1), PRODUCT_CHUNK):
+        end = min(start + PRODUCT_CHUNK, length)
+        yield _Block(operands, start, end - start, min(end, keys) if operands.causal else keys)
 
 
-def _dropped(weights: Value, operands: Attention) -> Value:
-    return weights if operands.dropout is None else weights * operands.dropout
+def _lengthened(x: Value, axis: int, length: int) -> Value:
+    widths = [(0, 0)] * len(x.shape)
+    widths[axis] = 0, length - x.shape[axis]
+    return ops.pad(x, widths)
+
+
+def _total(chunks: Sequence[Value], keys: int) -> Value:
+    """The chunks of a product over the queries, added in ascending order."""
+    first, *rest = (_lengthened(chunk, -2, keys) for chunk in chunks)
+    return sum(rest, first)

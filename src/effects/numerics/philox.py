@@ -139,14 +139,20 @@ def normal_from_bits(bits: Value, dtype: DType = DType.F32) -> Value:
     return (centred * c.QUICK_NORMAL[DType.F32](logarithm)).astype(dtype)
 
 
-def normal_pair_from_bits(radial: Value, angular: Value) -> tuple[Value, Value]:
-    """Two independent binary32 normals by Box and Muller's method, for the work of one quantile."""
+def normal_pair_from_bits(
+    radial: Value, angular: Value, variance: Value | None = None
+) -> tuple[Value, Value]:
+    """Two independent binary32 normals by Box and Muller's method, for the work of one quantile.
+
+    Giving their `variance` here saves the caller a square root.
+    """
     scaled = (radial | 1).astype(DType.F32).bitcast(DType.I32)  # 2^32 u, for u in (0, 1]
     # u = 2^exponent (1 + fraction), with 1 + fraction in [sqrt(1/2), sqrt(2)).
     exponent = (scaled - (_ROOT_HALF_BITS + (32 << 23))) >> 23
     fraction = ((scaled - _ROOT_HALF_BITS & 0x7F_FFFF) + _ROOT_HALF_BITS).bitcast(DType.F32) - 1.0
     whole = exponent.astype(DType.F32) * (-2 * c.LN2[DType.F32][0])
-    radius = ops.sqrt(ops.fma(fraction, c.QUICK_RADIUS[DType.F32](fraction), whole))
+    squared_radius = ops.fma(fraction, c.QUICK_RADIUS[DType.F32](fraction), whole)
+    radius = ops.sqrt(squared_radius if variance is None else squared_radius * variance)
     # The angle, in quarter turns, covers half the circle. The lowest bit picks the half.
     angle = (angular | 1).bitcast(DType.I32).astype(DType.F32) * two_to(-31)
     signed = ops.select(ops.equal(angular & 1, 0), radius, -radius)

@@ -167,6 +167,11 @@ class Index:
         nested = (atom for atom in self.atoms() if not isinstance(atom, Axis | Computed))
         return list(dict.fromkeys(atom for atom in nested if axis in atom.of.leaves))
 
+    def separated(self, axis: Axis) -> tuple[Index, Index]:
+        """The terms that change with `axis`, and the rest."""
+        own = tuple(term for term in self.terms if axis in Index((term,)).leaves)
+        return Index(own), Index(tuple(t for t in self.terms if t not in own), self.offset)
+
     def _split(self, by: int) -> tuple[Index, Index]:
         """`whole` and `rest` with `self == whole * by + rest` and `0 <= rest.lowest < by`."""
         rest = Index(tuple(term for term in self.terms if term[1] % by), self.offset)

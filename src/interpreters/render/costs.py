@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from effects.graph import primitives as p
@@ -25,6 +26,16 @@ def access_cost(kernel: k.Kernel, index: Index, lane: Axis, width: int) -> float
         for bend in bends
     )
     return 1 + len(bends) + min(broken, 1) * by_lane
+
+
+def pattern_cost(index: Index, lane: Axis, across: Axis, width: int) -> float:
+    """The cost of a vector if the lanes' offsets are worked out once, for every step `across`."""
+    offsets, _ = index.separated(lane)
+    if across in offsets.leaves or k.registers_in(offsets) or across.extent < width:
+        return math.inf
+    periods = [b.extent if isinstance(b, Clamped) else b.by for b in offsets.bends(lane)]
+    pieces = abs(offsets.slope(lane)) + width / min(periods, default=math.inf)
+    return 5 + 1.5 * min(pieces, width)
 
 
 def point_cost(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import assert_never, final
 
 from attrs import frozen
@@ -13,7 +14,7 @@ from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.render.axes import refined
-from interpreters.render.costs import denser_axis, point_cost
+from interpreters.render.costs import access_cost, pattern_cost, point_cost
 from interpreters.render.headers import headers
 from interpreters.render.vector_writer import VectorWriter
 from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
@@ -73,7 +74,7 @@ def variants(target: InstructionSet) -> set[str]:
         *(
             f"product/{dtype}/{vectors}/{layout}"
             for dtype in ("float32", "float64")
-            for vectors in range(1, _most_vectors(target) + 1)
+            for vectors in ("patterned", *range(1, _most_vectors(target) + 1))
             for layout in ("kk", "kx", "xk", "xx")
         ),
     }
@@ -235,6 +236,42 @@ def _most_vectors(target: InstructionSet) -> int:
     return 4 if target.vector_registers == 32 else 2
 
 
+@final
+@frozen
+class _Operand:
+    lane: Axis
+    patterned: bool
+    function: str
+
+
+def _operand(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: int) -> _Operand:
+    """Vectors run along whichever axis is cheaper to read; `first` in a tie."""
+    operations = (kernel.instructions[each].operation for each in kernel.needed_for([register]))
+    loads = [each for each in operations if isinstance(each, k.Load)]
+
+    def reading(lane: Axis, across: Axis) -> tuple[float, Axis, Axis, list[k.Load]]:
+        cost, patterned = point_cost(kernel, [register], lane, width), []
+        for load in loads:
+            plain = access_cost(kernel, load.index, lane, width)
+            if (by_pattern := pattern_cost(load.index, lane, across, width)) < plain:
+                cost += by_pattern - plain
+                patterned.append(load)
+        return cost / min(width, lane.extent), lane, across, patterned
+
+    _, lane, across, patterned = min(
+        reading(first, second), reading(second, first), key=itemgetter(0)
+    )
+    writer = VectorWriter(kernel, lane, width)
+    header = f"[&](idx b, idx {lane.name}_0, int {lane.name}_count_0, auto use) INLINED"
+    with writer.scope(header, kernel.axes[0], lane):
+        for load in patterned:
+            writer.analyse(load)
+        with writer.scope(f"use([&](idx {across.name}) INLINED", across, closing="});"):
+            writer.compute([register])
+            writer.line(f"return {writer.operand(register)};")
+    return _Operand(lane, bool(patterned), writer.text())
+
+
 def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
     batch, row, column = kernel.axes
     dtype = kernel.instructions[order.left].dtype
@@ -242,38 +279,17 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
     vectors = min(-(-column.extent // width), _most_vectors(target))
     most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
     tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
-    left_lane = denser_axis(kernel, order.left, order.inner, row, width)
-    right_lane = denser_axis(kernel, order.right, column, order.inner, width)
-
-    def vectors_along(lane: Axis, across: Axis, register: int | None) -> str:
-        writer = VectorWriter(kernel, lane, width)
-        parameters = f"idx b, idx {across.name}, idx {lane.name}_0, int {lane.name}_count_0"
-        parameters += ", auto combined" * (register is None)
-        with writer.scope(f"[&]({parameters}) INLINED", batch, across, lane):
-            if register is None:
-                writer.store()
-            else:
-                writer.compute([register])
-                writer.line(f"return {writer.operand(register)};")
-        return writer.text()
-
-    along_inner = [left_lane == order.inner, right_lane == order.inner]
-    settings = [
-        c_type(dtype),
-        width,
-        tile_rows,
-        vectors,
-        *(str(each).lower() for each in along_inner),
-    ]
-    extents = [row.extent, column.extent, order.inner.extent]
-    functions = [
-        vectors_along(left_lane, row if along_inner[0] else order.inner, order.left),
-        vectors_along(right_lane, column if along_inner[1] else order.inner, order.right),
-        vectors_along(column, row, None),
-    ]
-    call = (
-        f"Product<{', '.join(map(str, settings + extents))}>::run(first, last, blocks, scratch,\n"
-    )
+    left = _operand(kernel, order.left, order.inner, row, width)
+    right = _operand(kernel, order.right, column, order.inner, width)
+    finish = VectorWriter(kernel, column, width)
+    header = "[&](idx b, idx i, idx j_0, int j_count_0, auto combined) INLINED"
+    with finish.scope(header, *kernel.axes):
+        finish.store()
+    readings = [f"Reading<{int(o.lane == order.inner)}, {int(o.patterned)}>" for o in (left, right)]
+    settings = [c_type(dtype), width, tile_rows, vectors, *readings]
+    settings += [row.extent, column.extent, order.inner.extent]
+    call = f"Product<{', '.join(map(str, settings))}>::run(first, last, blocks, scratch,\n"
+    functions = [left.function, right.function, finish.text()]
     shape = ProductShape(
         batch.extent,
         row.extent,
@@ -288,6 +304,7 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
         order.inner.extent / 2 + point_cost(kernel, kernel.stored_registers, column, width)
     )
     cost += batch.extent * order.inner.extent * (row.extent + column.extent) * 4 / width
-    layout = "".join("k" if each else "x" for each in along_inner)
+    layout = "".join("k" if each.lane == order.inner else "x" for each in (left, right))
     body = _pointers(kernel) + call + ",\n".join(functions) + ");"
-    return CpuKernel(body, f"product/{dtype}/{vectors}/{layout}", shape, cost)
+    form = f"patterned/{layout}" if left.patterned or right.patterned else f"{vectors}/{layout}"
+    return CpuKernel(body, f"product/{dtype}/{form}", shape, cost)

@@ -53,10 +53,10 @@ class Tiling:
 
 TILINGS = {
     DType.F32: (
-        Tiling(128, 128, 16, 8, 8, 0.70, 2, totals_in_memory=True),
-        Tiling(64, 128, 16, 8, 8, 0.66, 2),
-        Tiling(64, 64, 16, 8, 4, 0.60, 4),
-        Tiling(32, 32, 32, 2, 2, 0.28),
+        Tiling(128, 128, 16, 8, 8, 0.75, 2, totals_in_memory=True),
+        Tiling(64, 128, 16, 8, 8, 0.73, 2),
+        Tiling(64, 64, 16, 8, 4, 0.63, 4),
+        Tiling(32, 32, 32, 4, 4, 0.45),
         Tiling(16, 16, 64, 1, 1, 0.12),
     ),
     DType.F64: (Tiling(64, 64, 8, 4, 4, 0.25), Tiling(16, 16, 32, 1, 1, 0.06)),
@@ -65,7 +65,7 @@ TILINGS = {
 
 
 def choose(dtype: DType, batch: int, rows: int, columns: int, inner: int) -> tuple[Tiling, bool]:
-    """The tiling, and whether each chunk gets blocks of its own, to be added in order afterwards."""
+    """The tiling, and whether each chunk gets its own blocks, to be added in order afterwards."""
     chunks = -(-inner // PRODUCT_CHUNK)
     partial_bytes = chunks * batch * rows * columns * dtype.size
 

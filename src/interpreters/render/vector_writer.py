@@ -25,6 +25,15 @@ class VectorWriter(Writer):
         super().__init__(kernel, lane, copies)
         self._lane = lane
         self.width = width
+        self._patterns: dict[k.Load, str] = {}
+
+    def analyse(self, load: k.Load) -> None:
+        """Work out now where the lanes of `load` lie, for use at many points of the other axes."""
+        offsets, _ = load.index.separated(self._lane)
+        name = self._patterns[load] = f"pattern{len(self._patterns)}"
+        kind = f"Pattern<{memory_type(self.kernel.buffers[load.buffer])}, {self.width}>"
+        offset_of = f"[&](int lane) {{ return {self._at(offsets, 0)}; }}"
+        self.line(f"const {kind} {name}({self._count(0)}, {offset_of});")
 
     def _spread(self, scalar: str) -> str:
         return f"many::splat<{self.width}>({scalar})"
@@ -49,6 +58,9 @@ class VectorWriter(Writer):
 
     def _loaded(self, load: k.Load, copy: int) -> str:
         index, pointer = load.index, f"p{load.buffer}"
+        if load in self._patterns:
+            _, base = index.separated(self._lane)
+            return f"{self._patterns[load]}.load({pointer} + {self.index(base)})"
         first = self.index(index, copy)
         straight = {
             0: f"many::repeated<{self.width}>({pointer} + {first}, {self._count(copy)})",

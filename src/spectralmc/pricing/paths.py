@@ -17,6 +17,8 @@ from spectralmc.pricing.models.heston import QuadraticExponential
 from spectralmc.pricing.models.interface import Point
 
 WORDS_A_DRAW = 4
+NEARLY_ZERO = 1e-18
+"""Where Euler truncates the variance: a GPU takes a slow branch for the square root of zero."""
 
 
 def heston_paths(
@@ -39,14 +41,12 @@ def _euler(point: Point, key: Key, path: Value, time_steps: int) -> Value:
 
     def advance(carried: Sequence[Value], words: Sequence[Value]) -> Sequence[Value]:
         log_return, variance = carried
-        own, other = normal_pair_from_bits(*words)
-        positive = ops.maximum(variance, 0.0)
-        deviation = ops.sqrt(positive * dt)
-        shock = ops.fma(rho, own, apart * other)
+        positive = ops.maximum(variance, NEARLY_ZERO)
+        own, other = normal_pair_from_bits(words[0], words[1], positive * dt)
+        drifted = ops.fma(positive, -0.5 * dt, log_return)
         reverted = ops.fma(pull, point["theta"] - positive, variance)
-        return (
-            ops.fma(deviation, shock, ops.fma(positive, -0.5 * dt, log_return)),
-            ops.fma(point["xi"] * deviation, own, reverted),
+        return ops.fma(rho, own, ops.fma(apart, other, drifted)), ops.fma(
+            point["xi"], own, reverted
         )
 
     start = (ops.constant(0.0, DType.F32), point["v0"])

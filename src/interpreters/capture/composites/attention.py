@@ -48,11 +48,10 @@ def attend(
     batch = torch.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))  # type: ignore[no-untyped-call]
     query, key, value = (x.expand(*batch, *x.shape[-2:]) for x in (query, key, value))
     shape = (*batch, query.size(-2), key.size(-2))
-    visible = ops.coordinate(shape, -1) <= ops.coordinate(shape, -2) if is_causal else None
+    visible = None
     bias = None if attn_mask is None else attn_mask.expand(shape)
     if bias is not None and bias.dtype is torch.bool:
-        allowed, bias = packed(recorder.read(bias)), None
-        visible = allowed if visible is None else visible & allowed
+        visible, bias = packed(recorder.read(bias)), None
     dtype = _read(recorder, query).dtype
     problem = Attention(
         _read(recorder, query),
@@ -62,6 +61,7 @@ def attend(
         visible=visible,
         bias=None if bias is None else _read(recorder, bias).astype(dtype),
         dropout=_dropout(recorder, shape, dropout_p, dtype) if dropout_p else None,
+        causal=is_causal,
     )
     result: Tensor = _Attend.apply(recorder, problem, query, key, value, bias)  # type: ignore[no-untyped-call]
     return result

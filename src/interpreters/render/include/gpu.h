@@ -174,10 +174,19 @@ struct Product {
     volatile T parked[PARKS ? Rows : 1][Columns];
     Left lefts;
     Right rights;
-    lefts.fetch(batch, top, first, left);
-    rights.fetch(batch, side, first, right);
-    lefts.publish(shared);
-    rights.publish(shared + Left::ELEMENTS);
+    const auto fetch = [&](I k0) {
+      lefts.fetch(batch, top, k0, left);
+      rights.fetch(batch, side, k0, right);
+    };
+    // Loads start just before a barrier and are used a whole stage later. Without the barrier
+    // between, the compiler moves them down to their use. Past the end, the first stage stands in.
+    const auto advance = [&](int stage, I next) {
+      lefts.publish(shared + stage);
+      rights.publish(shared + stage + Left::ELEMENTS);
+      if constexpr (K > Depth) fetch(next < last ? next : first);
+    };
+    fetch(first);
+    advance(0, first + Depth);
     __syncthreads();
     UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
       if constexpr (PARKS) parked[i][j] = T(0);
@@ -189,11 +198,6 @@ struct Product {
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) chains[i][j] = T(0);
       const I end = one::op_minimum(I(chunk + PRODUCT_CHUNK), last);
       _Pragma("unroll 1") for (I k0 = chunk; k0 < end; k0 += Depth) {
-        const bool more = k0 + Depth < last;
-        if (more) {
-          lefts.fetch(batch, top, I(k0 + Depth), left);
-          rights.fetch(batch, side, I(k0 + Depth), right);
-        }
         const T* const current = shared + stage;
         UNROLLED for (int step = 0; step < Depth; ++step) {
           T down[Rows], across[Columns];
@@ -206,10 +210,7 @@ struct Product {
           }
         }
         stage = STAGE - stage;
-        if (more) {
-          lefts.publish(shared + stage);
-          rights.publish(shared + stage + Left::ELEMENTS);
-        }
+        if constexpr (K > Depth) advance(stage, k0 + 2 * Depth);
         __syncthreads();
       }
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {

@@ -16,6 +16,56 @@ template <class V, int N> FUNCTION void transpose(V (&rows)[N]) {
   }
 }
 
+// Scattered offsets, analysed once so that they can be read from many bases: each piece is one
+// vector load and one permutation. This is how a convolution's windows are packed.
+template <class T, int N> struct Pattern {
+  typedef many::Vector<T, N> V;
+  many::Mask<V> source = {}, piece = {};
+  idx starts[N];
+  int pieces = 0, count;
+  bool is_short;  // a whole vector would reach outside the offsets, so each lane is read alone
+
+  template <class F> __attribute__((noinline)) Pattern(int count, F offset_of) : count(count) {
+    idx offsets[N], lowest = offset_of(0), highest = lowest;
+    ROLLED for (int lane = 0; lane < count; ++lane) {
+      offsets[lane] = offset_of(lane);
+      lowest = one::op_minimum(lowest, offsets[lane]), highest = one::op_maximum(highest, offsets[lane]);
+    }
+    is_short = highest - lowest < N - 1;
+    typename Sized<sizeof(T)>::Signed sources[N] = {}, owners[N] = {};
+    ROLLED for (int lane = 0; lane < count; ++lane) {
+      if (is_short) starts[pieces++] = offsets[lane];
+      else if (!pieces || u64(offsets[lane] - starts[pieces - 1]) >= N) {
+        starts[pieces++] = one::op_minimum(offsets[lane], highest - (N - 1));
+      }
+      owners[lane] = pieces - 1, sources[lane] = offsets[lane] - starts[pieces - 1];
+    }
+    source = many::load<N>(sources), piece = many::load<N>(owners);
+  }
+
+  inline INLINED V permuted(const T* from) const {
+#if defined(__clang__)
+    return __builtin_shufflevector(many::load<N>(from), source);
+#else
+    return __builtin_shuffle(many::load<N>(from), source);
+#endif
+  }
+
+  inline INLINED V load(const T* base) const {
+    if (is_short) return many::each_rolled<N>(count, [&](int lane) { return base[starts[lane]]; });
+    V x = permuted(base + starts[0]);
+    ROLLED for (int at = 1; at < pieces; ++at) {
+      x = piece == many::splat<N>(many::Element<decltype(piece)>(at)) ? permuted(base + starts[at]) : x;
+    }
+    return x;
+  }
+};
+
+// How an operand is read: with its vectors along the inner axis or not, and through patterns or not.
+template <bool AlongInner, bool Patterned> struct Reading {
+  static constexpr bool ALONG_INNER = AlongInner, PATTERNED = Patterned;
+};
+
 // One chunk's FMA chains for Rows by Vectors of the result, added to the totals.
 template <class T, int Width, int Rows, int Vectors, int RowStride, int StepStride>
 static __attribute__((noinline)) void product_tile(
@@ -40,8 +90,7 @@ static __attribute__((noinline)) void product_tile(
   }
 }
 
-template <class T, int Width, int Rows, int Vectors, bool LeftAlongInner, bool RightAlongInner,
-          idx M, idx N, idx K>
+template <class T, int Width, int Rows, int Vectors, class Left, class Right, idx M, idx N, idx K>
 struct Product {
   typedef many::Vector<T, Width> V;
   static constexpr int COLUMNS = Vectors * Width;
@@ -56,19 +105,34 @@ struct Product {
     if (Ragged && at < end) visit(at, int(end - at));
   }
 
-  template <class F> FUNCTION void pack_left(T* to, idx b, idx i0, idx i1, idx k0, idx k1, F left) {
-    if constexpr (LeftAlongInner) {
-      for (idx i = i0; i < i1; ++i) {
-        by_vectors<K % Width != 0>(k0, k1, [&](idx k, int count) INLINED {
-          many::store(to + (i - i0) * PACKED_ROW + (k - k0), left(b, i, k, count));
+  // Calls visit(read, across, at) for each vector `at` in [start, end), and each `across` in steps.
+  // Plain memory is best walked in order; a pattern is best used many times once it is known.
+  template <class How, bool Ragged, class O, class F>
+  FUNCTION void walk(O operand, idx b, idx start, idx end, idx first, idx last, idx step, F visit) {
+    if constexpr (How::PATTERNED) {
+      for (idx at = start; at < end; at += Width) {
+        operand(b, at, lanes_left(end - at, Width), [&](auto read) INLINED {
+          for (idx across = first; across < last; across += step) visit(read, across, at);
         });
       }
     } else {
-      for (idx k = k0; k < k1; ++k) {
-        by_vectors<true>(i0, i1, [&](idx i, int count) INLINED {
-          many::store(to + (k - k0) * GROUP + (i - i0), left(b, k, i, count));
+      for (idx across = first; across < last; across += step) {
+        by_vectors<Ragged>(start, end, [&](idx at, int count) INLINED {
+          operand(b, at, count, [&](auto read) INLINED { visit(read, across, at); });
         });
       }
+    }
+  }
+
+  template <class F> FUNCTION void pack_left(T* to, idx b, idx i0, idx i1, idx k0, idx k1, F left) {
+    if constexpr (Left::ALONG_INNER) {
+      walk<Left, K % Width != 0>(left, b, k0, k1, i0, i1, 1, [&](auto read, idx i, idx k) INLINED {
+        many::store(to + (i - i0) * PACKED_ROW + (k - k0), read(i));
+      });
+    } else {
+      walk<Left, true>(left, b, i0, i1, k0, k1, 1, [&](auto read, idx k, idx i) INLINED {
+        many::store(to + (k - k0) * GROUP + (i - i0), read(k));
+      });
     }
   }
 
@@ -76,30 +140,25 @@ struct Product {
     const auto place = [&](idx k, idx j) INLINED {
       return to + (quotient(j - j0, COLUMNS) * DEPTH + (k - k0)) * COLUMNS + modulo(j - j0, COLUMNS);
     };
-    if constexpr (RightAlongInner) {
-      for (idx j = j0; j < j1; j += Width) {
-        by_vectors<K % Width != 0>(k0, k1, [&](idx k, int count) INLINED {
-          V square[Width];
-          ROLLED for (int at = 0; at < Width; ++at) {
-            square[at] = N % Width == 0 || j + at < j1 ? right(b, j + at, k, count) : V{};
-          }
-          transpose(square);
-          UNROLLED for (int at = 0; at < Width; ++at) many::store(place(k + at, j), square[at]);
-        });
-      }
+    if constexpr (Right::ALONG_INNER) {
+      walk<Right, K % Width != 0>(right, b, k0, k1, j0, j1, Width, [&](auto read, idx j, idx k) INLINED {
+        V square[Width];
+        ROLLED for (int at = 0; at < Width; ++at) square[at] = N % Width == 0 || j + at < j1 ? read(j + at) : V{};
+        transpose(square);
+        UNROLLED for (int at = 0; at < Width; ++at) many::store(place(k, j) + at * COLUMNS, square[at]);
+      });
     } else {
-      for (idx k = k0; k < k1; ++k) {
-        by_vectors<N % Width != 0>(j0, j1, [&](idx j, int count) INLINED {
-          many::store(place(k, j), right(b, k, j, count));
-        });
-      }
+      walk<Right, N % Width != 0>(right, b, j0, j1, k0, k1, 1, [&](auto read, idx k, idx j) INLINED {
+        many::store(place(k, j), read(k));
+      });
     }
   }
 
   // `blocks` holds a block's rows and columns, each a multiple of the tile's.
   template <class L, class R, class F>
   FUNCTION void run(idx first, idx last, const idx* blocks, char* scratch, L left, R right, F finish) {
-    constexpr int ROW_STRIDE = LeftAlongInner ? PACKED_ROW : 1, STEP_STRIDE = LeftAlongInner ? 1 : GROUP;
+    constexpr int ROW_STRIDE = Left::ALONG_INNER ? PACKED_ROW : 1;
+    constexpr int STEP_STRIDE = Left::ALONG_INNER ? 1 : GROUP;
     const idx height = blocks[0], breadth = blocks[1], stride = breadth + Width;
     const idx down = (M + height - 1) / height, across = (N + breadth - 1) / breadth;
     T* const packed_left = (T*)scratch;

@@ -1,0 +1,42 @@
+DEVICE ?= cpu
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+# Each test process gets one thread, and there is one process for each core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --device $(DEVICE)
+
+.PHONY: demo test test-slow test-toolchains check check-functions bench prove digests
+
+demo: $(READY)
+	$(BIN)/spectralmc demo --device $(DEVICE)
+
+test: $(READY)
+	$(PYTEST) -m "not slow and not toolchains"
+
+test-slow: $(READY)
+	$(PYTEST) -m "slow and not toolchains"
+
+test-toolchains: $(READY)
+	PATH="$(CURDIR)/$(BIN):$$PATH" tools/install_toolchains.sh
+	$(PYTEST) -m toolchains
+
+check: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-functions: $(READY)
+	$(BIN)/python tools/check_functions.py --device $(DEVICE)
+
+bench prove: $(READY)
+	$(BIN)/spectralmc $@ --device $(DEVICE)
+
+digests: $(READY)
+	$(BIN)/python tools/make_digests.py
+
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
