@@ -80,7 +80,9 @@ def _operations(a: Value, b: Value, c: Value, condition: Value) -> dict[str, Val
     if dtype.is_float:
         # Rewritings that an optimiser might take for harmless.
         results |= {
-            "multiply, then add": b * a + c,
+            # A compiler fuses only a product that has no other use, as `a * b` has.
+            "multiply, then add": b * c + a,
+            "multiply, then take away": b - a * c,
             "add, then take away": (a + c) - c,
             "add zero": a + 0.0,
             "multiply by one": a * 1.0,
