@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from effects.arrays import Array as Array
+    from effects.arrays import digest as digest
     from effects.capture import Capture as Capture
     from effects.compute import Fetch as Fetch
     from effects.compute import Infer as Infer
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from effects.devices import Reference as Reference
     from effects.devices import Rocm as Rocm
     from effects.devices import TransferPolicy as TransferPolicy
+    from effects.devices import parse_device as parse_device
     from effects.optimisers import SGD as SGD
     from effects.optimisers import Adagrad as Adagrad
     from effects.optimisers import Adam as Adam
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
     from spectralmc.training.trained import Trained as Trained
 
 _NAMES_BY_MODULE = {
-    "effects.arrays": ["Array"],
+    "effects.arrays": ["Array", "digest"],
     "effects.capture": ["Capture"],
     "effects.compute": [
         "Fetch",
@@ -77,6 +79,7 @@ _NAMES_BY_MODULE = {
         "Reference",
         "Rocm",
         "TransferPolicy",
+        "parse_device",
     ],
     "effects.optimisers": [
         "Adagrad",

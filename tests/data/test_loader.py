@@ -2,6 +2,8 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -243,3 +245,22 @@ def test_an_interrupt_ends_a_worker_that_hangs():
 def test_bad_settings_raise(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         smc.Loader(**{"dataset": Noisy(2), "batch_size": 1} | options)
+
+
+KILLED_RUN = """
+import os, signal, spectralmc as smc
+
+@smc.program
+def killed():
+    yield from smc.Load(smc.Loader([(1, 2)] * 99, 1, workers=3), 0)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+smc.run(killed(), smc.Reference())
+"""
+
+
+@pytest.mark.slow
+def test_workers_end_when_their_run_is_killed():
+    # They hold the output pipes open, so this returns only when the last has ended.
+    ended = subprocess.run([sys.executable, "-c", KILLED_RUN], capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGKILL, b"")

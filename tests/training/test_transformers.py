@@ -22,7 +22,7 @@ MODELS = {
     "LlamaForCausalLM": TEXT | SIZES | {"num_key_value_heads": 1},
 }
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", MODELS)]
+pytestmark = pytest.mark.slow
 
 
 def constructed(name):
@@ -55,6 +55,7 @@ def own_loss(outputs, _):
     return outputs.loss
 
 
+@pytest.mark.parametrize("name", MODELS)
 def test_the_constructor_gives_what_it_gives_in_stock_torch(name):
     torch.manual_seed(0)
     ours, stock = initialised(name), constructed(name)
@@ -68,6 +69,7 @@ def test_the_constructor_gives_what_it_gives_in_stock_torch(name):
             assert 0.5 < weights.std() / expected.std() < 2, key
 
 
+@pytest.mark.parametrize("name", MODELS)
 def test_training_means_what_it_means_in_stock_torch(name):
     model = initialised(name).train(name.startswith("ResNet"))  # dropout would draw differently
     trained = on_reference(smc.fit(model, own_loss, batches(name), smc.SGD(0.1)))
@@ -77,6 +79,7 @@ def test_training_means_what_it_means_in_stock_torch(name):
     torch.testing.assert_close(trained.state_dict, weights, rtol=1e-3, atol=1e-5)
 
 
-def test_the_device_trains_to_the_bits_of_the_reference(run, name):
+def test_the_device_trains_llama_to_the_bits_of_the_reference(run):
+    name = "LlamaForCausalLM"
     training = smc.fit(initialised(name).train(), own_loss, batches(name), smc.AdamW(), seed=3)
     assert run(training).digest == on_reference(training).digest

@@ -35,6 +35,11 @@ class Ahead:
             raise made
         return made
 
+    def alone(self, step: int) -> Batch:
+        """One batch, with no work on those that follow, which may never be wanted."""
+        thread, make = self._lanes[0]
+        return thread.submit(make, step).result()
+
     def close(self) -> None:
         for thread, _ in self._lanes:
             thread.shutdown(cancel_futures=True)

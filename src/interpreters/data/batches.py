@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+import torch
 from returns.result import Failure
 
-from effects.arrays import digest
+from effects.arrays import Array
 from effects.capture import Bound
-from effects.data import Batch, chained
+from effects.data import Batch
 from effects.errors import InvalidInput
+from effects.graph import DType
 from interpreters.capture.interface import TorchInterface
 from interpreters.refusal import Refusal
 
 _INTERFACE = TorchInterface(None, {})
+_REAL_TYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.BF16}
 
 
 def as_pair(given: Any, step: int) -> tuple[object, object]:
@@ -28,12 +36,15 @@ def as_pair(given: Any, step: int) -> tuple[object, object]:
         reason = f"expected a pair (inputs, targets) or a dict, received a {type(given).__name__}"
         raise Refusal(InvalidInput(f"batch {step}", reason + size))
     # A tokenizer's own mapping carries objects that would give each batch a new signature.
-    if isinstance(inputs, Mapping) and not isinstance(inputs, dict):
+    if not isinstance(inputs, torch.Tensor | dict) and isinstance(inputs, Mapping):
         inputs = dict(inputs)
     return inputs, targets
 
 
 def bound(pair: tuple[object, object], step: int) -> Bound:
+    if type(pair[0]) is torch.Tensor and type(pair[1]) is torch.Tensor:
+        with suppress(TypeError, RuntimeError, KeyError):
+            return _plain_pair(pair[0], pair[1])
     outcome = _INTERFACE.bind(pair, {})
     if isinstance(outcome, Failure):
         error = outcome.failure()
@@ -41,13 +52,31 @@ def bound(pair: tuple[object, object], step: int) -> Bound:
     return outcome.unwrap()
 
 
+def _plain_pair(inputs: torch.Tensor, targets: torch.Tensor) -> Bound:
+    """The commonest batch, without a general walk. Raises unless NumPy can share its memory."""
+    first, second = inputs.numpy(), targets.numpy()
+    arrays = {
+        "argument/0": Array(_REAL_TYPES[first.dtype], first),
+        "argument/1": Array(_REAL_TYPES[second.dtype], second),
+    }
+    return Bound((first.dtype, first.shape, second.dtype, second.shape), arrays)
+
+
 def digested(pair: tuple[object, object], parts: Bound) -> Batch:
+    """SHA-256 of a line that describes the batch, and then of each tensor's bytes."""
     assert isinstance(parts.signature, tuple)
     # The signature spells out the Python numbers and strings, which are data too.
-    literals = [part for part in parts.signature if isinstance(part, str)]
-    tensors = digest(parts.arrays)
-    whole = chained(tensors, " ".join(literals)) if literals else tensors
-    return Batch(pair, parts.arrays, parts.signature, whole)
+    literals = [part for part in parts.signature if type(part) is str]
+    types = [(array.dtype.value, array.data.shape) for array in parts.arrays.values()]
+    hasher = hashlib.sha256(_description(*types, *literals))
+    for array in parts.arrays.values():
+        hasher.update(np.ascontiguousarray(array.data).data)
+    return Batch(pair, parts.arrays, parts.signature, hasher.hexdigest())
+
+
+@functools.lru_cache(maxsize=64)
+def _description(*parts: object) -> bytes:
+    return json.dumps(parts).encode() + b"\n"
 
 
 def batch_of(given: object, step: int) -> Batch:

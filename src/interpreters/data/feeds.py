@@ -45,7 +45,8 @@ class Feed:
         self._ahead = Ahead(makers, self.steps, 1) if workers else None
 
     def preview(self) -> tuple[Batch, ...]:
-        batches = [(self.load if self._workers else self._make)(step) for step in self._foreseen()]
+        make = self._make if self._ahead is None else self._ahead.alone
+        batches = map(make, self._foreseen())
         return tuple({batch.signature: batch for batch in batches}.values())
 
     def load(self, step: int) -> Batch:

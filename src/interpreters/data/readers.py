@@ -60,13 +60,16 @@ def _gathered(column: Any, indices: NDArray[np.int64]) -> object:
     if isinstance(column, tuple):
         return tuple([_gathered(each, indices) for each in column])
     if isinstance(column, torch.Tensor):
-        return column.index_select(0, torch.from_numpy(indices).to(column.device))
-    if isinstance(column, Mapping):
+        try:
+            column = column.numpy()  # so that torch starts no threads beside the run's own
+        except (TypeError, RuntimeError):
+            return column[torch.from_numpy(indices)]
+    elif isinstance(column, Mapping):
         return {name: _gathered(each, indices) for name, each in column.items()}
-    if column is None:
+    elif column is None:
         return None
     rows = np.asarray(column)[indices]
-    return torch.from_numpy(rows.astype(rows.dtype.newbyteorder("="), copy=False))
+    return torch.from_numpy(rows if rows.dtype.isnative else rows.astype(rows.dtype.newbyteorder()))
 
 
 def read_samples(

@@ -25,6 +25,7 @@ class Worker:
     def __init__(self, loader: Loader) -> None:
         context = multiprocessing.get_context("fork")
         self._sample = context.RawValue(ctypes.c_int64, -1)
+        self._died: LoadFailed | None = None
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(loader, theirs), daemon=True)
         with theirs:
@@ -35,7 +36,8 @@ class Worker:
             self._pipe.send(step)
             answer = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
-            raise Refusal(self._death(step)) from None
+            self._died = self._died or self._death(step)
+            raise Refusal(self._died) from None
         if isinstance(answer, LoadFailed):
             raise Refusal(answer)
         return answer

@@ -1,0 +1,57 @@
+"""Each example, run as a script: it reaches its goal, with the committed digest."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+DIGESTS = {
+    "linear_regression.py": "407066f1edc9519fc15bb2e6ed6b8a44e37c562ee5555d580707631efe17a283",
+    "custom_loop.py": "304b035739246c85664ecec2c76d81e7bc9e782e4363242991149214265a7b9c",
+    "digits.py --model mlp": "3c8b6773ef8eadc53210fd52bff37e741baa35d42c7018a0c133599c08f7c470",
+    "digits.py --model cnn": "aea35eb0628a859064a40cbba71a7620105826904e5ed977d2afd64ceb6a6401",
+    "char_transformer.py": "4a7d104bc66e2da6212cc41c5d915c31c3fe5ba304e987d4f89022509bf1b126",
+}
+
+
+@pytest.fixture
+def printed(device, monkeypatch, capsys):
+    def run_script(command):
+        script, *options = command.split()
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [script, "--device", str(device), *options])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        lines = dict(line.split(": ", 1) for line in capsys.readouterr().out.splitlines())
+        assert lines["digest"] == DIGESTS[command]
+        return lines
+
+    return run_script
+
+
+def test_linear_regression(printed):
+    assert float(printed("linear_regression.py")["worst error"]) < 0.02
+
+
+@pytest.mark.slow
+def test_custom_loop(printed):
+    assert float(printed("custom_loop.py")["last loss"]) <= 2e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_digits(printed, model):
+    pytest.importorskip("sklearn")
+    assert float(printed(f"digits.py --model {model}")["held-out accuracy"]) >= 0.97
+
+
+@pytest.mark.slow
+def test_char_transformer(printed):
+    assert "Beautiful is better than ugly." in printed("char_transformer.py")["recited"]
+
+
+def test_an_unknown_device_is_refused(printed, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        printed("linear_regression.py --device tpu")
+    assert "'tpu' is not a device" in capsys.readouterr().err
