@@ -161,6 +161,7 @@ def drive(action: Action[T, E], perform: Callable[[Any], Reply]) -> Outcome[T, E
                 else:
                     try:
                         current = _requested(waiting.send(outcome.unwrap()))
+                        del outcome  # or tensors that the program dropped would outlive an effect
                         break
                     except StopIteration as finished:
                         outcome = Success(finished.value)
