@@ -16,6 +16,7 @@ from effects.devices import Pageable, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
 from effects.graph import TensorType
 from effects.transfers import TransferPlan
+from interpreters.gauge import GAUGES
 from interpreters.refusal import Refusal
 
 ALIGNMENT = 128
@@ -61,6 +62,11 @@ class Block:
     address: int
     data: Any
     """The bytes: a NumPy array in pageable memory, a torch tensor elsewhere."""
+
+    def __attrs_post_init__(self) -> None:
+        for gauge in GAUGES.get():
+            if gauge.placement == self.placement and self.data is not None:
+                gauge.hold(self, len(self.data))
 
 
 def array_over(data: Bytes, tensor_type: TensorType) -> Array:

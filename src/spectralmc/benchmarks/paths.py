@@ -1,20 +1,28 @@
-"""Heston paths, against the same schemes written in eager torch."""
+"""Heston paths, against the same schemes in eager torch and in a fused cuRAND kernel."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import torch
 
 from effects.arrays import Array
-from effects.errors import Error
-from effects.graph import DType
-from effects.program import Action
-from spectralmc.benchmarks.measuring import Benchmark, Contest, inference
+from effects.devices import Cuda, Device, Gpu
+from effects.graph import DType, Graph
+from effects.graph.checker import open_loops
+from effects.graph.primitives import Pointwise
+from spectralmc.benchmarks.contest import Contest, Schedule, contested
+from spectralmc.benchmarks.curand import fused_euler
+from spectralmc.benchmarks.operations import repeated
+from spectralmc.benchmarks.peers import Mode, Peer, Step, compiled_if
+from spectralmc.benchmarks.results import Benchmark, Targets, Work
 from spectralmc.pricing.models.heston import CRITICAL_PSI
-from spectralmc.pricing.paths import heston_paths
+from spectralmc.pricing.paths import WORDS_A_DRAW, heston_paths
+
+Scheme = Literal["qe", "euler"]
 
 PARAMETERS = {"v0": 0.04, "kappa": 1.5, "theta": 0.04, "xi": 0.5, "rho": -0.7, "expiry": 1.0}
 TIME_STEPS = 64
@@ -68,26 +76,40 @@ def eager_quadratic_exponential(paths: int, device: torch.device) -> torch.Tenso
     return drift - 0.5 * (correction.log() + independent) + noise
 
 
-def _contest(
-    scheme: Literal["qe", "euler"], paths: int, device: torch.device
-) -> Action[Contest, Error]:
-    peer = eager_euler if scheme == "euler" else eager_quadratic_exponential
+def _eager(scheme: Scheme, paths: int, where: torch.device, mode: Mode) -> Step:
+    simulate = compiled_if(mode, eager_euler if scheme == "euler" else eager_quadratic_exponential)
+    return lambda _: simulate(paths, where)
+
+
+def _fused(where: torch.device, mode: Mode) -> Step:
+    return fused_euler(list(PARAMETERS.values()), GPU_PATHS, TIME_STEPS, where)
+
+
+def _work(graph: Graph, turns: int) -> Work:
+    """Each operation in the loop, on floats or integers, takes the place of one multiply-add."""
+    loops = open_loops([(e.primitive, e.operands, e.type) for e in graph.equations])
+    looped = (e for e, inside in zip(graph.equations, loops, strict=True) if inside)
+    return Work(2 * turns * sum(e.type.count for e in looped if isinstance(e.primitive, Pointwise)))
+
+
+def _contest(scheme: Scheme, paths: int, fused: bool, device: Device) -> Contest:
     graph = heston_paths(PARAMETERS, paths, TIME_STEPS, scheme)
-    return inference(graph, {"seed": Array.of(0, DType.U64)}, lambda: peer(paths, device))
-
-
-_SCHEMES: tuple[Literal["qe", "euler"], ...] = ("euler", "qe")
-
-BENCHMARKS = tuple(
-    Benchmark(
-        name=f"heston-{scheme}",
-        peer="eager torch",
-        setup=functools.partial(_contest, scheme, paths),
-        work=paths * TIME_STEPS / 1e6,
-        unit="M steps/s",
-        cpu_target=cpu_target,
-        gpu_target=gpu_target,
+    peer: Peer = _fused if fused else functools.partial(_eager, scheme, paths)
+    return Contest(
+        ours=functools.partial(repeated, graph, {"seed": Array.of(0, DType.U64)}),
+        peers={"fused cuRAND" if fused else "eager": peer},
+        schedule=Schedule(2, 7, 16 if fused else 4 if isinstance(device, Gpu) else 1),
+        work=_work(graph, TIME_STEPS * (2 if scheme == "euler" else 1) // WORDS_A_DRAW),
+        modes=() if fused else (Mode.COMPILED,),
     )
-    for scheme in _SCHEMES
-    for paths, cpu_target, gpu_target in [(CPU_PATHS, 3.0, None), (GPU_PATHS, None, 10.0)]
-)
+
+
+def benchmarks(device: Device) -> Iterator[Benchmark]:
+    paths, speed = (GPU_PATHS, 15) if isinstance(device, Gpu) else (CPU_PATHS, 5)
+    schemes: tuple[Scheme, ...] = "euler", "qe"
+    for scheme in schemes:
+        setup = functools.partial(_contest, scheme, paths, False)
+        yield contested(f"heston-{scheme}-{paths}", Targets(speed=speed, memory=1.25), setup)
+    if isinstance(device, Cuda):
+        setup = functools.partial(_contest, "euler", paths, True)
+        yield contested(f"heston-curand-{paths}", Targets(speed=0.9), setup)

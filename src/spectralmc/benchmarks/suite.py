@@ -1,5 +1,79 @@
-"""Every benchmark, in the order in which they run."""
+"""Every benchmark, and running them.
 
-from spectralmc.benchmarks import paths, products, uploads
+A workload adds its rows with a function from a device to its `Benchmark`s, listed in `FAMILIES`.
+"""
 
-BENCHMARKS = (*products.BENCHMARKS, *paths.BENCHMARKS, *uploads.BENCHMARKS)
+from __future__ import annotations
+
+import gc
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+from typing import final
+
+import torch
+from attrs import frozen
+
+from effects.arrays import digest_of_digests
+from effects.devices import Device, Gpu
+from effects.storage import ReadFile
+from spectralmc.benchmarks import operations, overheads, paths, training, uploads
+from spectralmc.benchmarks.contest import in_one_line
+from spectralmc.benchmarks.limits import measured_limits
+from spectralmc.benchmarks.results import Benchmark, Limits, Result, Targets
+from spectralmc.running import run, unwrap
+
+DIGESTS = PurePath(__file__).with_name("digests.json")
+
+FAMILIES: Sequence[Callable[[Device], Iterable[Benchmark]]] = (
+    overheads.benchmarks,
+    operations.benchmarks,
+    paths.benchmarks,
+    uploads.benchmarks,
+    training.benchmarks,
+)
+
+
+@final
+@frozen
+class Results:
+    limits: Limits | None
+    """None if they could not be measured, which is then among the rows as a failure."""
+    rows: tuple[Result, ...]
+
+    @property
+    def digest(self) -> str:
+        found = {row.name: row.measured.digest for row in self.rows if row.measured}
+        return digest_of_digests({name: each for name, each in found.items() if each})
+
+
+def benchmarks(device: Device) -> list[Benchmark]:
+    return [benchmark for family in FAMILIES for benchmark in family(device)]
+
+
+def run_all(
+    chosen: Sequence[Benchmark], device: Device, others: bool, ended: Callable[[Result], None]
+) -> Results:
+    """A benchmark that raises is a row that says so, and the rest still run."""
+    recorded = json.loads(unwrap(run(ReadFile(DIGESTS, 1 << 20), device)))
+    rows, limits = [], None
+    try:
+        limits = measured_limits(device)
+    except Exception as error:
+        rows.append(Result("limits", Targets(), None, error=in_one_line(error)))
+    for benchmark in chosen:
+        name, targets = benchmark.name, benchmark.targets
+        expected = recorded.get(name, {}).get("digest")
+        try:
+            _tidy(device)
+            rows.append(Result(name, targets, benchmark.measure(device, others), expected))
+        except Exception as error:
+            rows.append(Result(name, targets, None, error=in_one_line(error)))
+        ended(rows[-1])
+    return Results(limits, tuple(rows))
+
+
+def _tidy(device: Device) -> None:
+    gc.collect()
+    if isinstance(device, Gpu):
+        torch.cuda.empty_cache()

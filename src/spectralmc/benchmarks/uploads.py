@@ -2,55 +2,51 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Iterator
 
 import torch
 
-from effects.arrays import digest
+from effects.arrays import Array, digest
 from effects.compute import Fetch, Place
-from effects.errors import Error
+from effects.devices import Device, Gpu
 from effects.program import Steps, program
-from spectralmc.benchmarks.data import normals
-from spectralmc.benchmarks.measuring import Benchmark, Contest
+from spectralmc.benchmarks.contest import Contest, Schedule, contested
+from spectralmc.benchmarks.data import uniform
+from spectralmc.benchmarks.peers import Mode, Step, seconds_each
+from spectralmc.benchmarks.results import Benchmark, Targets
 
 _ELEMENTS = 1 << 28
 
 
-@program
-def _upload(device: torch.device) -> Steps[Contest, Error]:
-    arrays = yield from normals(data=(_ELEMENTS,))
-    pageable = torch.from_numpy(arrays["data"].data)
-    pinned = pageable.pin_memory()
-    on_device = torch.empty_like(pageable, device=device)
-
-    def seconds(copy: tuple[torch.Tensor, torch.Tensor]) -> float:
-        times = []
-        for _ in range(5):
-            start = time.perf_counter()
-            copy[0].copy_(copy[1])
-            times.append(time.perf_counter() - start)
-        return min(times)
-
-    # Staging has to do both of these copies, so the slower one is its limit.
-    target, source = max((on_device, pinned), (pinned, pageable), key=seconds)
+def _upload(device: Device) -> Contest:
+    pageable = uniform(0, (_ELEMENTS,))
+    arrays = {"data": Array.of(pageable.numpy())}
 
     @program
-    def ours(times: int) -> Steps[None, Error]:
-        for _ in range(times):
+    def ours(steps: int) -> Steps[str, object]:
+        for _ in range(steps - 1):
             yield from Place(arrays)
+        return digest((yield from Fetch((yield from Place(arrays)))))
 
-    arrived = yield from Fetch((yield from Place(arrays)))
-    return Contest(ours, lambda: target.copy_(source, non_blocking=True), digest(arrived))
+    def peer(where: torch.device, mode: Mode) -> Step:
+        pinned, on_device = pageable.pin_memory(), torch.empty_like(pageable, device=where)
+        copies: list[Step] = [
+            lambda _: on_device.copy_(pinned, non_blocking=True),
+            lambda _: pinned.copy_(pageable),
+        ]
+        # Staging has to do both of these copies, so the slower one is its limit.
+        return max(copies, key=lambda c: min(seconds_each(c, range(1), where) for _ in range(3)))
+
+    return Contest(
+        ours=ours,
+        peers={"pinned or host copy": peer},
+        schedule=Schedule(3, 7, 1),
+        work=None,
+        modes=(),
+        step_effects=(Place,),
+    )
 
 
-BENCHMARKS = (
-    Benchmark(
-        name="upload-1GiB",
-        peer="pinned or host copy",
-        setup=_upload,
-        work=4 * _ELEMENTS / 1e9,
-        unit="GB/s",
-        cpu_target=None,
-        gpu_target=0.8,
-    ),
-)
+def benchmarks(device: Device) -> Iterator[Benchmark]:
+    if isinstance(device, Gpu):
+        yield contested("upload-1GiB", Targets(speed=0.8), _upload)

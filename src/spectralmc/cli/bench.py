@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import time
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from effects.devices import Reference
+from effects.devices import Device, Reference
 from spectralmc.cli.options import (
     DeviceOption,
+    InstructionSet,
     InstructionSetOption,
     ThreadsOption,
     chosen_device,
 )
-from spectralmc.cli.output import Report, aligned, refuse
+from spectralmc.cli.output import Report, Status, aligned, refuse
+
+if TYPE_CHECKING:
+    from spectralmc.benchmarks.results import Result
+    from spectralmc.benchmarks.suite import Results
+
+AllPeersOption: TypeAlias = Annotated[
+    bool, typer.Option("--all-peers", help="Also time torch.compile, TF32 and bf16. This is slow.")
+]
 
 
 def bench(
@@ -24,47 +34,48 @@ def bench(
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     instruction_set: InstructionSetOption = None,
+    all_peers: AllPeersOption = False,
 ) -> Report:
     """Time each workload beside stock PyTorch."""
-    chosen = chosen_device(device, threads, instruction_set)
-    if isinstance(chosen, Reference):
-        refuse("--device", "the reference interpreter defines results, and is too slow to time")
-    from effects.arrays import digest_of_digests
-    from spectralmc.benchmarks.measuring import measure, peer_settings
-    from spectralmc.benchmarks.suite import BENCHMARKS
-    from spectralmc.running import run, unwrap
+    chosen = timed_device(device, threads, instruction_set)
+    from spectralmc.benchmarks import tables
 
-    known = [each for each in BENCHMARKS if each.target(chosen) is not None]
-    for name in names or []:
-        if not any(each.name.startswith(name) for each in known):
-            refuse(name, f"the benchmarks on {chosen} are {', '.join(b.name for b in known)}")
-    rows, results, digests = [], [], {}
-    for benchmark in (each for each in known if each.name.startswith(tuple(names or [""]))):
-        typer.echo(f"timing {benchmark.name}", err=True)
-        with peer_settings(chosen):
-            measured = unwrap(run(measure(benchmark, chosen), chosen))
-        target = benchmark.target(chosen) or 0.0
-        sides = {"ours": measured.ours, "peer": measured.peer}
-        rates = [f"{benchmark.work / t.seconds:,.1f} ±{t.spread / 2:.0%}" for t in sides.values()]
-        verdict = [
-            f"{measured.ratio:.2f}",
-            f"{target:g}",
-            "met" if measured.ratio >= target else "MISSED",
-        ]
-        rows.append([benchmark.name, benchmark.peer, benchmark.unit, *rates, *verdict])
-        digests[benchmark.name] = measured.digest
-        results.append(
-            {
-                "name": benchmark.name,
-                **{side: {"seconds": t.seconds, "spread": t.spread} for side, t in sides.items()},
-                "ratio": measured.ratio,
-                "target": target,
-                "digest": measured.digest,
-            }
-        )
-    header = ["benchmark", "against", "unit", "ours", "peer", "ratio", "target", ""]
-    digest = digest_of_digests(digests)
+    results = benchmarked(names or [], chosen, all_peers)
+    rows = [tables.cells(row, results.limits) for row in results.rows]
+    parts = [aligned(tables.HEADER, rows, text_columns=tables.TEXT_COLUMNS)]
+    header, others = tables.other_peers(results)
+    if others:
+        parts.append(aligned(header, others))
+    parts.append("\n".join([*tables.notes(results), f"digest {results.digest}"]))
     return Report(
-        f"{aligned(header, rows, text_columns=3)}\ndigest {digest}",
-        {"device": str(chosen), "benchmarks": results, "digest": digest},
+        "\n\n".join(parts),
+        {"device": str(chosen), **tables.fields(results), "digest": results.digest},
+        Status.DONE if all(row.sound for row in results.rows) else Status.DIFFERENT,
     )
+
+
+def timed_device(
+    name: str | None, threads: int | None, instruction_set: InstructionSet | None
+) -> Device:
+    device = chosen_device(name, threads, instruction_set)
+    if isinstance(device, Reference):
+        refuse("--device", "the reference interpreter defines results, and is too slow to time")
+    return device
+
+
+def benchmarked(prefixes: list[str], device: Device, all_peers: bool) -> Results:
+    from spectralmc.benchmarks.suite import benchmarks, run_all
+
+    known = benchmarks(device)
+    for prefix in prefixes:
+        if not any(each.name.startswith(prefix) for each in known):
+            refuse(prefix, f"the benchmarks on {device} are {', '.join(b.name for b in known)}")
+    start = time.monotonic()
+
+    def ended(row: Result) -> None:
+        speed = f"speed {row.measured.speed:.2f}" if row.measured and row.measured.speed else ""
+        said = "; ".join(filter(None, [speed, *row.faults]))
+        typer.echo(f"{time.monotonic() - start:5.0f} s  {row.name:<24} {said}", err=True)
+
+    chosen = [each for each in known if each.name.startswith(tuple(prefixes or [""]))]
+    return run_all(chosen, device, all_peers, ended)

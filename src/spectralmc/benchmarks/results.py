@@ -1,0 +1,161 @@
+"""What a benchmark is, what it finds, and the arithmetic of its verdict. Nothing is timed here."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import final
+
+from attrs import field, frozen
+
+from effects.devices import Device
+
+
+@final
+@frozen
+class Timing:
+    seconds: float
+    """Of one step: the median of the rounds."""
+    spread: float
+    """Their interquartile range over that."""
+
+    @staticmethod
+    def of(samples: Sequence[float]) -> Timing:
+        lower, median, upper = statistics.quantiles(samples, n=4, method="inclusive")
+        return Timing(median, (upper - lower) / median)
+
+
+@final
+@frozen
+class Work:
+    """What one step cannot do without. An operation is half of a fused multiply-add."""
+
+    operations: float = 0.0
+    moved_bytes: float = 0.0
+
+
+@final
+@frozen
+class Limits:
+    """The most that the device was measured to do in a second."""
+
+    operations: float
+    moved_bytes: float
+
+    def least_seconds(self, work: Work) -> float:
+        return max(work.operations / self.operations, work.moved_bytes / self.moved_bytes)
+
+
+@final
+@frozen(kw_only=True)
+class Measurement:
+    ours: Timing
+    peer: Timing | None = None
+    peer_name: str = ""
+    warm_up_steps: int = 0
+    ready_seconds: float | None = None
+    """From the start of the run to the end of its first step."""
+    compiled: bool = False
+    """Whether any kernel was missing from the cache."""
+    our_bytes: int | None = None
+    peer_bytes: int | None = None
+    work: Work | None = None
+    digest: str | None = None
+    others: Mapping[str, Timing | str] = field(factory=dict)
+    """Further peers, each with its timing or the reason that it has none."""
+
+    def speed_over(self, other: Timing) -> float:
+        return other.seconds / self.ours.seconds
+
+    @property
+    def speed(self) -> float | None:
+        return self.speed_over(self.peer) if self.peer else None
+
+    @property
+    def memory(self) -> float | None:
+        return self.our_bytes / self.peer_bytes if self.our_bytes and self.peer_bytes else None
+
+
+@final
+@frozen(kw_only=True)
+class Targets:
+    speed: float | None = None
+    """At least this times the peer's."""
+    memory: float | None = None
+    """At most this times the peer's."""
+    seconds: float | None = None
+    cold_ready_seconds: float | None = None
+    warm_ready_seconds: float | None = None
+
+
+@final
+@frozen(eq=False)
+class Benchmark:
+    """One row. Rows of one name have one digest, so a size that varies belongs in the name."""
+
+    name: str
+    targets: Targets
+    measure: Callable[[Device, bool], Measurement]
+    """Its second argument asks for the further peers too."""
+
+
+class DigestStatus(StrEnum):
+    OK = "ok"
+    DIFFERS = "DIFFERS"
+    UNRECORDED = "unrecorded"
+
+
+@final
+@frozen
+class Result:
+    name: str
+    targets: Targets
+    measured: Measurement | None
+    recorded_digest: str | None = None
+    error: str | None = None
+    """Why nothing was measured."""
+
+    @property
+    def digest_status(self) -> DigestStatus | None:
+        found = self.measured.digest if self.measured else None
+        if self.recorded_digest is None:
+            return DigestStatus.UNRECORDED if found else None
+        return DigestStatus.OK if found == self.recorded_digest else DigestStatus.DIFFERS
+
+    @property
+    def ready_target(self) -> float | None:
+        cold = self.measured is not None and self.measured.compiled
+        return self.targets.cold_ready_seconds if cold else self.targets.warm_ready_seconds
+
+    @property
+    def missed(self) -> list[str]:
+        """A target counts as missed if its figure is absent."""
+        measured, targets = self.measured, self.targets
+        if measured is None:
+            return []
+        pairs = {
+            "speed": (targets.speed, targets.speed, measured.speed),
+            "memory": (targets.memory, measured.memory, targets.memory),
+            "time": (targets.seconds, measured.ours.seconds, targets.seconds),
+            "ready": (self.ready_target, measured.ready_seconds, self.ready_target),
+        }
+        return [
+            subject
+            for subject, (target, lesser, greater) in pairs.items()
+            if target is not None and (lesser is None or greater is None or lesser > greater)
+        ]
+
+    @property
+    def sound(self) -> bool:
+        """Whether it ran and gave no wrong bits, however slowly."""
+        return self.measured is not None and self.digest_status is not DigestStatus.DIFFERS
+
+    @property
+    def faults(self) -> list[str]:
+        """All that keeps this row from passing."""
+        if self.measured is None:
+            return [f"failed: {self.error}"]
+        checked = self.digest_status in (None, DigestStatus.OK)
+        digest = [] if checked else [f"digest {self.digest_status}".lower()]
+        return [f"missed {subject}" for subject in self.missed] + digest
