@@ -74,6 +74,6 @@ def test_a_written_number_reads_back_the_same(number, mark):
 
 
 def test_output_keeps_the_dialect_and_leaves_no_formula():
-    table, numbers = read("strike;jump_rate;note\n-1,5;2;=1+1\n3;4;@x\n").unwrap()
+    table, numbers = read("strike;jump_rate;note\n-1,5;2;=1+1\n3;-4%;-2+3\n").unwrap()
     written = table.with_column("price", np.array([0.1, 2.5]), numbers.decimal_mark).to_bytes()
-    assert written == b"strike;jump_rate;note;price\n-1,5;2;'=1+1;0,1\n3;4;'@x;2,5\n"
+    assert written == b"strike;jump_rate;note;price\n-1,5;2;'=1+1;0,1\n3;-4%;'-2+3;2,5\n"

@@ -75,10 +75,11 @@ def from_columns(settings: Settings, given: Columns) -> Outcome[Contracts, Inval
 
 def from_table(settings: Settings, table: Table) -> Outcome[tuple[Contracts, str], InvalidInput]:
     """The contracts, and the decimal mark that they were written with."""
-    for row, name in enumerate(table.texts("model") if table.has("model") else ()):
+    models = table.texts("model") if table.has("model") else []
+    for name in dict.fromkeys(models):
         if name and column_key(name) != settings.model:
             reason = f"the row is for {name!r}, and this run prices {settings.model}"
-            return Failure(table.fault(row, "model", reason))
+            return Failure(table.fault(models.index(name), "model", reason))
     read = table.numbers(number_columns(settings))
     if isinstance(read, Failure):
         return read

@@ -20,7 +20,7 @@ from spectralmc.tables.numbers import readings
 Column: TypeAlias = NDArray[np.float64]
 
 _NOT_PLAIN = re.compile(r"[^0-9.eE+\- ]")
-_FORMULA_OPENINGS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(r"(?![+-][0-9.,]+\Z) *[=+\-@\t\r]\s*\S")
 
 
 def column_key(name: str) -> str:
@@ -116,5 +116,4 @@ def _unreadable(cell: str) -> str:
 
 def _inert(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    risky = cell.lstrip(" ").startswith(_FORMULA_OPENINGS) and len(cell.strip()) > 1
-    return f"'{cell}" if risky and not readings(cell) else cell
+    return f"'{cell}" if _FORMULA.match(cell) and not readings(cell) else cell
