@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TypeVar, final
 
-from attrs import field, frozen
+from attrs import frozen
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput, ToolchainUnavailable
@@ -14,7 +13,7 @@ from interpreters.compiler.plan import Plan
 from interpreters.float_mode import ieee_mode
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import gpu_compiler
-from interpreters.gpu.vendors import Vendor, vendor_for
+from interpreters.gpu.vendors import Vendor, require_known, vendor_for
 from interpreters.refusal import answered
 from interpreters.rehearsal import rehearsing
 
@@ -25,8 +24,8 @@ E = TypeVar("E")
 @frozen
 class Compiled:
     compiler: str
-    modules: Mapping[str, bytes] = field(repr=False)
-    """For each kernel's name, the code object that holds it."""
+    kernels: frozenset[str]
+    """Their names. The code is in the kernel cache."""
 
 
 def compile_for(
@@ -47,5 +46,6 @@ def compile_for(
 
 def _compiled(plans: list[Plan], vendor: Vendor, architecture: str) -> Compiled:
     compiler = gpu_compiler(vendor)
+    require_known(vendor, architecture)
     kernels = (each for plan in plans for each in compile_plan(plan, compiler, architecture))
-    return Compiled(str(compiler), {name: code for _, name, code in kernels})
+    return Compiled(str(compiler), frozenset(name for _, name, _ in kernels))

@@ -74,7 +74,7 @@ ROCM = Vendor(
     compiler_library="libhiprtc.so",
     compiler_prefix="hiprtc",
     compiler_output="Code",
-    architecture_pattern=r"gfx[0-9]{2,3}[0-9a-f](:(sramecc|xnack)[+-])*",
+    architecture_pattern=r"gfx[0-9]{2,3}[0-9a-f]",
     architecture_flag="--offload-arch=",
     flags=(
         "-std=c++17",
@@ -107,6 +107,21 @@ def vendor_for(architecture: str) -> Vendor | None:
     """Whose architecture this is the name of, if anyone's."""
     named = (each for each in (CUDA, ROCM) if re.fullmatch(each.architecture_pattern, architecture))
     return next(named, None)
+
+
+def require_known(vendor: Vendor, architecture: str) -> None:
+    """NVRTC refuses an architecture that it lacks, but hipRTC crashes, so ask its back end."""
+    if vendor is not ROCM:
+        return
+    library, _ = load_library(vendor, "libamd_comgr.so", vendor.compiler_name)
+    count, name, known = ctypes.c_size_t(), ctypes.c_char_p(), []
+    library.amd_comgr_get_isa_count(ctypes.byref(count))
+    for index in range(count.value):
+        library.amd_comgr_get_isa_name(ctypes.c_size_t(index), ctypes.byref(name))
+        known.append((name.value or b"").decode().partition("--")[2])
+    if architecture not in known:
+        reason = f"it has no architecture {architecture}, only {', '.join(known)}"
+        raise Refusal(ToolchainUnavailable(vendor.compiler_name, reason))
 
 
 def load_library(vendor: Vendor, name: str, tool: str) -> tuple[ctypes.CDLL, Path]:

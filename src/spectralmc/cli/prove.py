@@ -109,7 +109,7 @@ def _compiled(cases: list[str], architecture: str) -> Report:
     for case in cases:
         start = time.monotonic()
         compiled = unwrap(compile_for(CASES[case], architecture))
-        kernels.update(compiled.modules)
+        kernels.update(compiled.kernels)
         _progress(case, "compiled", start)
     return Report(
         f"{compiled.compiler} compiled {len(kernels)} kernels for {architecture}. None was run.",

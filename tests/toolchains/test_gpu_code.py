@@ -1,0 +1,104 @@
+"""The suite's kernels, compiled by the vendors' compilers and inspected. No GPU is involved."""
+
+import json
+
+import pytest
+from toolchains import inspection
+from typer.testing import CliRunner
+
+from interpreters.gpu.toolchain import GpuCompiler
+from interpreters.gpu.vendors import vendor_for
+from spectralmc import compiling
+from spectralmc.cli import app
+
+pytestmark = [pytest.mark.toolchains, pytest.mark.usefixtures("gpu_compilers")]
+
+
+def compiled(architecture, *options):
+    """The command's report, the code object of each module's source, and the kernels by name."""
+    modules, kernels = {}, {}
+    real_code, real_plan = GpuCompiler.code, compiling.compile_plan
+
+    def code(self, source, architecture):
+        modules[source] = real_code(self, source, architecture)
+        return modules[source]
+
+    def compile_plan(plan, *rest):
+        built = real_plan(plan, *rest)
+        for call, (_, name, _) in zip(plan.calls, built, strict=True):
+            kernels[name] = call.kernel
+        return built
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(GpuCompiler, "code", code)
+        patch.setattr(compiling, "compile_plan", compile_plan)
+        command = ["prove", "--compile-for", architecture, "--json", *options]
+        result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout), modules, kernels
+
+
+@pytest.mark.parametrize("architecture", ["gfx90a", "gfx942", "gfx1100", "sm_80", "sm_90"])
+def test_every_kernel_compiles_to_sound_code(architecture):
+    report, modules, kernels = compiled(architecture)
+    flags = vendor_for(architecture).flags
+    found = [
+        each
+        for source, code in modules.items()
+        for each in inspection.faults(source, code, kernels, architecture, flags).items()
+    ]
+    assert len(dict(found)) == report["kernels"] > 0
+    assert {name: faults for name, faults in found if faults} == {}
+
+
+def faults_with(architecture, case, *, flag="", rewrite=lambda source: source):
+    """`flag` is the product's flag and its replacement."""
+    vendor = vendor_for(architecture)
+    old, _, new = flag.partition(" ")
+    flags = tuple(new if each == old else each for each in vendor.flags)
+    _, modules, kernels = compiled(architecture, "--case", case)
+    found = set()
+    for source in map(rewrite, modules):
+        code = GpuCompiler(vendor, flags).code(source, architecture)
+        found.update(*inspection.faults(source, code, kernels, architecture, flags).values())
+    return found
+
+
+AMD_ROUGH = "-fhip-fp32-correctly-rounded-divide-sqrt -fno-hip-fp32-correctly-rounded-divide-sqrt"
+AMD_FLUSH = "-fno-gpu-flush-denormals-to-zero -fgpu-flush-denormals-to-zero"
+WRONG_FLAGS = [
+    ("sm_90", "loops", "--fmad=false --fmad=true", {inspection.CONTRACTS}),
+    ("sm_90", "loops", "--ftz=false --ftz=true", {inspection.FLUSHES}),
+    ("sm_90", "float-arithmetic", "--prec-div=true --prec-div=false", {inspection.DIVIDES_ROUGHLY}),
+    ("sm_90", "float-arithmetic", "--prec-sqrt=true --prec-sqrt=false", {inspection.ROOTS_ROUGHLY}),
+    *(
+        (architecture, *rest)
+        for architecture in ("gfx90a", "gfx1100")
+        for rest in (
+            ("loops", "-ffp-contract=off -ffp-contract=fast", {inspection.CONTRACTS}),
+            ("loops", AMD_FLUSH, {inspection.FLUSHES}),
+            ("float-arithmetic", AMD_ROUGH, {inspection.DIVIDES_ROUGHLY, inspection.ROOTS_ROUGHLY}),
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize(("architecture", "case", "flag", "expected"), WRONG_FLAGS)
+def test_a_wrong_flag_is_seen_in_the_code(architecture, case, flag, expected):
+    assert faults_with(architecture, case, flag=flag) >= expected
+
+
+@pytest.mark.parametrize("architecture", ["gfx90a", "gfx1100", "sm_90"])
+def test_a_floating_point_atomic_is_seen_in_the_code(architecture):
+    def rewrite(source):
+        return "#define atomicAdd(to, x) atomicAdd((float*)(to), float(x))\n" + source
+
+    assert inspection.FLOAT_ATOMICS in faults_with(architecture, "scatters", rewrite=rewrite)
+
+
+@pytest.mark.parametrize("architecture", ["gfx999", "sm_10"])
+def test_an_architecture_that_the_compiler_lacks_is_refused(architecture):
+    command = ["prove", "--compile-for", architecture, "--case", "loops"]
+    result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "arch" in result.stderr or architecture in result.stderr

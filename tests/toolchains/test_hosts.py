@@ -1,0 +1,37 @@
+"""The whole suite with another compiler, other instruction sets, and another architecture."""
+
+import pytest
+from toolchains import emulated, installed
+
+import spectralmc as smc
+from interpreters.compiled import CompiledEngine
+from spectralmc import running
+from spectralmc.proof.checking import check
+from spectralmc.proof.suite import CASES
+
+pytestmark = [pytest.mark.toolchains, pytest.mark.parametrize("case", CASES)]
+
+
+def differing(case, device):
+    return smc.unwrap(smc.run(check(case), device)).differing
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    return emulated.build_server(tmp_path_factory.mktemp("aarch64"))
+
+
+def test_clang(case, monkeypatch):
+    monkeypatch.setenv("CXX", installed.program("clang++"))
+    assert differing(case, smc.Cpu()) == []
+
+
+@pytest.mark.parametrize("name", ["avx2", "portable"])
+def test_instruction_set(case, name):
+    assert differing(case, smc.Cpu(instruction_set=name)) == []
+
+
+def test_aarch64(case, server, monkeypatch):
+    engine = CompiledEngine(emulated.EmulatedBackend(server))
+    monkeypatch.setattr(running, "open_engine", lambda _: engine)
+    assert differing(case, smc.Cpu()) == []
