@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cached_property
 from typing import final
 
-from attrs import astuple, frozen
+from attrs import astuple, field, frozen
 
 from effects.graph import primitives as p
 from effects.graph.checker import check
@@ -25,6 +25,7 @@ class Equation:
     primitive: p.Primitive
     operands: tuple[int, ...]
     type: TensorType
+    origin: str = field(default="", eq=False)
 
 
 @final
@@ -39,7 +40,7 @@ class Graph:
         check([(e.primitive, e.operands, e.type) for e in self.equations], self.outputs)
 
     @staticmethod
-    def of(outputs: Mapping[str, Value]) -> Graph:
+    def of(outputs: Mapping[str, Value], origins: Mapping[Value, str] | None = None) -> Graph:
         """The graph that computes `outputs`, with equal expressions merged and none unused.
 
         Its order depends on structure alone, not on the order in which Python built the values.
@@ -53,7 +54,8 @@ class Graph:
             # A counter stands for its loop, so two counters stay apart.
             if key not in merged or isinstance(value.primitive, p.Counter):
                 merged[key] = len(equations)
-                equations.append(Equation(*key, value.type))
+                origin = origins.get(value, "") if origins else value.origin
+                equations.append(Equation(*key, value.type, origin))
             positions[value] = merged[key]
         return Graph(tuple(equations), tuple((name, positions[outputs[name]]) for name in names))
 
@@ -88,7 +90,8 @@ class Graph:
         values: list[Value] = []
         for equation in self.equations:
             operands = tuple(values[operand] for operand in equation.operands)
-            values.append(replace(Value(equation.primitive, operands, equation.type)))
+            value = Value(equation.primitive, operands, equation.type, equation.origin)
+            values.append(replace(value))
         return {name: values[position] for name, position in self.outputs}
 
     def __str__(self) -> str:

@@ -27,6 +27,8 @@ class Value:
     primitive: p.Primitive
     operands: tuple[Value, ...]
     type: TensorType
+    origin: str = ""
+    """For profiles: the user's code that it came from. It is no part of the meaning."""
 
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators below
 

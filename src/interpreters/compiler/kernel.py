@@ -5,9 +5,9 @@ It says nothing of threads or vector lanes. Those are the renderers' to choose.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TypeAlias, final
+from typing import Any, TypeAlias, final
 
 from attrs import evolve, frozen
 
@@ -101,6 +101,8 @@ class Swept:
     """The kernel reads and rewrites its output at each step of `inner`, in order."""
 
     inner: Axis
+    row: Computed
+    """The row that a step rewrites. Steps on different rows do not depend on each other."""
     increment: int | None
     """If set, the store adds this integer, so the order does not matter."""
 
@@ -115,7 +117,20 @@ class Multiplied:
     right: int
 
 
-Order: TypeAlias = Independent | Folded | Running | Swept | Multiplied
+@final
+@frozen
+class Phased:
+    """For each point of the one axis, these kernels run in turn.
+
+    They number their buffers as the whole kernel does, and after those come the private ones.
+    """
+
+    phases: tuple[Kernel, ...]
+    private_bytes: tuple[int, ...]
+
+
+Order: TypeAlias = Independent | Folded | Running | Swept | Multiplied | Phased
+Access: TypeAlias = Load | Store
 Source: TypeAlias = Axis | int
 """What a register can change with: an axis, or the register of a loop's counter."""
 
@@ -128,9 +143,14 @@ class Kernel:
     buffers: tuple[DType, ...]
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
+    outer: tuple[Axis, ...] = ()
+    """In a phase, the axis of the kernel around it."""
 
     @cached_property
     def written(self) -> frozenset[int]:
+        if isinstance(self.order, Phased):
+            written = (buffer for phase in self.order.phases for buffer in phase.written)
+            return frozenset(buffer for buffer in written if buffer < len(self.buffers))
         return frozenset(store.buffer for store in self.stores)
 
     @cached_property
@@ -182,6 +202,22 @@ class Kernel:
         operations = (instruction.operation for instruction in self.instructions)
         read = [each.index for each in operations if isinstance(each, Load | Position)]
         return read + [store.index for store in self.stores]
+
+    def accesses(self) -> list[Access]:
+        loads = (each.operation for each in self.instructions if isinstance(each.operation, Load))
+        return [*loads, *self.stores]
+
+    def with_accesses(self, change: Callable[[Any], Any]) -> Kernel:
+        """`change` maps a `Load` to a `Load`, and a `Store` to a `Store`."""
+        instructions = (
+            evolve(each, operation=change(each.operation))
+            if isinstance(each.operation, Load)
+            else each
+            for each in self.instructions
+        )
+        return evolve(
+            self, instructions=tuple(instructions), stores=tuple(map(change, self.stores))
+        )
 
     def with_axes(self, axes: tuple[Axis, ...], replacements: Mapping[Axis, Index]) -> Kernel:
         def moved(instruction: Instruction) -> Instruction:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from enum import Enum, auto
 from typing import final
 
-from attrs import frozen
+from attrs import field, frozen
 
 from effects.graph import DType, Graph, TensorType
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.arena import packed
+from interpreters.compiler.chaining import Step, chain
 from interpreters.compiler.dataflow import Dataflow, analyse, behind_reshapes
+from interpreters.compiler.footprint import Footprint, footprints
 from interpreters.compiler.fusion import Group, Write, fuse
 from interpreters.compiler.index import Axis, Index
 from interpreters.compiler.legalise import legalise
@@ -49,6 +52,8 @@ class Plan:
     calls: tuple[Call, ...]
     constants: bytes
     scratch_bytes: int
+    footprints: Callable[[], Iterator[Footprint]] = field(eq=False, repr=False)
+    """One for each call, worked out only for a profile."""
 
 
 def plan(graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]) -> Plan:
@@ -80,29 +85,46 @@ def plan(graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Loc
             addresses[at] = Address(Region.CONSTANTS, len(constants))
             constants += equation.primitive.data.ljust(aligned(equation.type.size_bytes), b"\0")
 
-    lifetimes = {
-        at: (numbers[0], len(groups) if at in copied_last else max(readers[at], default=-1))
-        for at, numbers in writers.items()
-        if at not in addresses
-    }
-    # A value that only its own kernel reads never leaves the registers.
-    lifetimes = {at: span for at, span in lifetimes.items() if span[1] > span[0]}
-    sizes = {at: aligned(equations[at].type.size_bytes) for at in lifetimes}
-    offsets, scratch_bytes = packed(lifetimes, sizes)
-    addresses |= {at: Address(Region.SCRATCH, offset) for at, offset in offsets.items()}
-
     def memory_of(value: int) -> Hashable:
-        return addresses[value]
+        return addresses.get(value, value)
 
-    calls = []
+    # A value that only its own kernel reads never leaves the registers.
+    temporary = frozenset[Hashable](
+        at
+        for at, numbers in writers.items()
+        if at not in addresses and (at in copied_last or max(readers[at], default=-1) > numbers[0])
+    )
+    steps = []
     for group in groups:
-        kept = [w for w in group.writes if w.value in addresses and not _idle(flow, addresses, w)]
-        if kept:
+        needed = (w for w in group.writes if w.value in addresses or w.value in temporary)
+        if kept := [write for write in needed if not _idle(flow, addresses, write)]:
             kernel, values = lower(flow, group, kept, memory_of)
-            calls.append(Call(kernel, tuple(addresses[value] for value in values)))
-    for at, destination in copied_last.items():
-        calls.append(Call(_copy(equations[at].type), (addresses[at], destination)))
-    return Plan(tuple(calls), bytes(constants), scratch_bytes)
+            written = tuple(write.value for write in group.writes)
+            steps.append(Step(kernel, tuple(map(memory_of, values)), written))
+    steps += [Step(_copy(equations[at].type), (at, to), (at,)) for at, to in copied_last.items()]
+    steps = chain(steps, temporary)
+    calls, scratch_bytes = _placed(flow, steps)
+    described = functools.partial(footprints, flow, steps, addresses | copied_last)
+    return Plan(calls, bytes(constants), scratch_bytes, described)
+
+
+def _placed(flow: Dataflow, steps: list[Step]) -> tuple[tuple[Call, ...], int]:
+    """The calls, once each temporary value has an address in scratch memory, and its size."""
+    lifetimes: dict[int, tuple[int, int]] = {}
+    for number, step in enumerate(steps):
+        for value in step.memories:
+            if isinstance(value, int):
+                lifetimes[value] = lifetimes.get(value, (number,))[0], number
+    sizes = {value: aligned(flow.equations[value].type.size_bytes) for value in lifetimes}
+    offsets, scratch_bytes = packed(lifetimes, sizes)
+
+    def address(memory: Hashable) -> Address:
+        if isinstance(memory, int):
+            return Address(Region.SCRATCH, offsets[memory])
+        assert isinstance(memory, Address)
+        return memory
+
+    return tuple(Call(s.kernel, tuple(map(address, s.memories))) for s in steps), scratch_bytes
 
 
 def _readers_and_writers(groups: list[Group]) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
@@ -135,7 +157,7 @@ def _idle(flow: Dataflow, addresses: Mapping[int, Address], write: Write) -> boo
         return False
     base = behind_reshapes(flow.equations, equation.operands[0])
     is_input = isinstance(flow.equations[base].primitive, p.Input)
-    return is_input and addresses[base] == addresses[write.value]
+    return is_input and addresses[base] == addresses.get(write.value)
 
 
 def _copy(tensor_type: TensorType) -> k.Kernel:

@@ -12,8 +12,6 @@ SCRATCH_BYTES = 4 << 20
 _SMALLEST_TASK = 8_000
 """In vector instructions. Handing over less costs more than it saves."""
 _TASKS_PER_THREAD = 4
-_PANEL_ROW_BYTES = 2048
-"""A packed chunk of the right operand is 256 rows of this, half of a common L2 cache."""
 _MOST_BLOCK_ROWS = 1056
 
 
@@ -53,9 +51,7 @@ def _blocks(shape: ProductShape, threads: int) -> tuple[int, int, int]:
         (
             (rows, columns)
             for rows in sizes(shape.rows, shape.tile_rows, _MOST_BLOCK_ROWS)
-            for columns in sizes(
-                shape.columns, shape.tile_columns, _PANEL_ROW_BYTES // shape.element_bytes
-            )
+            for columns in sizes(shape.columns, shape.tile_columns, shape.most_block_columns)
         ),
         key=duration,
     )

@@ -9,7 +9,7 @@ from typing import final
 
 from effects.errors import ToolchainUnavailable
 from interpreters.cache import cached
-from interpreters.gpu.vendors import Vendor, load_library
+from interpreters.gpu.vendors import Vendor, load_library, require_known
 from interpreters.refusal import Refusal
 
 
@@ -24,6 +24,9 @@ class GpuCompiler:
         # NVRTC opens this by name, and would not find it in a wheel's folder.
         for builtins in self.path.parent.glob("libnvrtc-builtins.so.*"):
             ctypes.CDLL(str(builtins))
+        # hipRTC reports one version for many releases, so the file has to tell them apart.
+        status = self.path.stat() if self.path.is_absolute() else None
+        self._stamp = f"{status.st_size} {status.st_mtime_ns}" if status else ""
         major, minor = c_int(), c_int()
         self._call("Version", byref(major), byref(minor))
         self.version = f"{major.value}.{minor.value}"
@@ -33,8 +36,9 @@ class GpuCompiler:
 
     def code(self, source: str, architecture: str) -> bytes:
         """Machine code for one architecture, through the kernel cache."""
+        require_known(self.vendor, architecture.partition(":")[0])
         flags = (self.vendor.architecture_flag + architecture, *self._flags)
-        key = (str(self), str(self.path.resolve()), *flags, source)
+        key = (str(self), self._stamp, *flags, source)
         return cached(key, lambda: self._compile(source, flags))[1]
 
     def _compile(self, source: str, flags: tuple[str, ...]) -> bytes:

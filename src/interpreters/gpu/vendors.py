@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.util
 import os
 import re
@@ -109,6 +110,7 @@ def vendor_for(architecture: str) -> Vendor | None:
     return next(named, None)
 
 
+@functools.cache
 def require_known(vendor: Vendor, architecture: str) -> None:
     """NVRTC refuses an architecture that it lacks, but hipRTC crashes, so ask its back end."""
     if vendor is not ROCM:

@@ -31,11 +31,11 @@ def access_cost(kernel: k.Kernel, index: Index, lane: Axis, width: int) -> float
 def pattern_cost(index: Index, lane: Axis, across: Axis, width: int) -> float:
     """The cost of a vector if the lanes' offsets are worked out once, for every step `across`."""
     offsets, _ = index.separated(lane)
-    if across in offsets.leaves or k.registers_in(offsets) or across.extent < width:
+    if across in offsets.leaves or k.registers_in(offsets) or not 2 < width <= across.extent:
         return math.inf
     periods = [b.extent if isinstance(b, Clamped) else b.by for b in offsets.bends(lane)]
     pieces = abs(offsets.slope(lane)) + width / min(periods, default=math.inf)
-    return 5 + 1.5 * min(pieces, width)
+    return min(5, width / 2) + min(pieces, width)
 
 
 def point_cost(

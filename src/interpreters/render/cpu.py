@@ -8,19 +8,31 @@ from contextlib import contextmanager
 from operator import itemgetter
 from typing import assert_never, final
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
+from interpreters.memory import aligned
 from interpreters.render.axes import refined
 from interpreters.render.costs import access_cost, pattern_cost, point_cost
 from interpreters.render.headers import headers
 from interpreters.render.vector_writer import VectorWriter
-from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
+from interpreters.render.writer import (
+    Writer,
+    c_type,
+    function_name,
+    identity_literal,
+    memory_type,
+    template,
+)
 
 _LOOP_COPIES = 4
 """A path's steps depend on each other, so several vectors of paths run interleaved."""
+_WIDEST_STRIP = 32
+_MOST_STREAMED_ROWS = 4  # as in host_product.h
+_PANEL_ROW_BYTES = 2048
+"""A packed chunk of a product's right operand is 256 rows of this: half a common L2 cache."""
 
 
 @final
@@ -41,7 +53,7 @@ class ProductShape:
     inner: int
     tile_rows: int
     tile_columns: int
-    element_bytes: int
+    most_block_columns: int
 
 
 @final
@@ -71,10 +83,19 @@ def variants(target: InstructionSet) -> set[str]:
         "independent/interleaved",
         "folded/columns",
         "folded/rows",
+        "phased",
+        "product/float32/patterned",
+        # Two lanes never pay for a pattern.
+        *["product/float64/patterned"] * (target.vector_bytes > 16),
+        *(
+            f"product/{dtype}/streamed/{right}"
+            for dtype in ("float32", "float64")
+            for right in "kx"
+        ),
         *(
             f"product/{dtype}/{vectors}/{layout}"
             for dtype in ("float32", "float64")
-            for vectors in ("patterned", *range(1, _most_vectors(target) + 1))
+            for vectors in range(1, _most_vectors(target) + 1)
             for layout in ("kk", "kx", "xk", "xx")
         ),
     }
@@ -83,7 +104,7 @@ def variants(target: InstructionSet) -> set[str]:
 def render(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
     rendered = _selected(kernel, target)
     assert rendered.variant in variants(target), f"{rendered.variant} is not declared"
-    return rendered
+    return evolve(rendered, body=_pointers(kernel) + rendered.body)
 
 
 def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
@@ -94,6 +115,8 @@ def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
             return _folded(kernel, kernel.order, target)
         case k.Multiplied():
             return _product(kernel, kernel.order, target)
+        case k.Phased():
+            return _phased(kernel, kernel.order, target)
         case _:
             assert_never(kernel.order)
 
@@ -153,7 +176,7 @@ def _gains_by_copies(kernel: k.Kernel) -> bool:
 def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
     order = flat.order
     needed = flat.stored_registers + ([order.term] if isinstance(order, k.Running) else [])
-    steps = 1 if isinstance(order, k.Independent) else order.inner.extent
+    steps = order.inner.extent if isinstance(order, k.Running | k.Swept) else 1
     points = math.prod(axis.extent for axis in flat.axes)
 
     def cost(kernel: k.Kernel, lane: Axis, width: int) -> float:
@@ -185,7 +208,7 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
             writer.store()
     form = "scalar" if width == 1 else "interleaved" if interleaves else "vector"
     variant = f"{type(order).__name__.lower()}/{form}"
-    return CpuKernel(_pointers(kernel) + writer.text(), variant, units, cost(kernel, lane, width))
+    return CpuKernel(writer.text(), variant, units, cost(kernel, lane, width))
 
 
 def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKernel:
@@ -202,21 +225,25 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
     arguments = f"{identity_literal(order.fold, dtype)}, {fold}, {span}"
 
     writer = VectorWriter(kernel, row, width)
-    with _over_units(writer, row, width, []) as units:
-        _declare_lanes(writer, row, "start")
-        if down_columns <= along_rows:
-            writer.compute([order.term])
-            lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
-            header = f"const auto combined = many::fold_columns<{width}, {lanes}>({arguments},"
-            with writer.scope(f"{header} [&](idx k) INLINED", inner, closing="});"):
-                writer.compute([order.term])
-                writer.line(f"return {writer.operand(order.term)};")
-        else:
+    vectors = -(-row.extent // width)
+    cost = block.extent * vectors * min(down_columns, along_rows)
+    if along_rows < down_columns:
+        with _over_units(writer, row, width, []) as units:
+            _declare_lanes(writer, row, "start")
             writer.line(_fold_rows(kernel, order, width, arguments))
-        writer.store()
-    variant = "folded/columns" if down_columns <= along_rows else "folded/rows"
-    cost = units * min(down_columns, along_rows)
-    return CpuKernel(_pointers(kernel) + writer.text(), variant, units, cost)
+            writer.store()
+        return CpuKernel(writer.text(), "folded/rows", units, cost)
+    lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
+    strip = min(_WIDEST_STRIP, -(-vectors * block.extent // 4), vectors) if length > lanes else 1
+    with _over_units(writer, row, width * strip, []) as units:
+        function = template("many::fold_columns", width, lanes, strip, row.extent)
+        writer.line(f"{function}(start, {arguments},")
+        with writer.scope("[&](idx i_0, int i_count_0, idx k) INLINED", row, inner, closing="},"):
+            writer.compute([order.term])
+            writer.line(f"return {writer.operand(order.term)};")
+        with writer.scope("[&](idx i_0, int i_count_0, auto combined) INLINED", row, closing="});"):
+            writer.store()
+    return CpuKernel(writer.text(), "folded/columns", units, cost)
 
 
 def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) -> str:
@@ -230,6 +257,21 @@ def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) ->
             writer.compute([order.term])
             writer.line(f"return {writer.operand(order.term)};")
     return writer.text()
+
+
+def _phased(kernel: k.Kernel, order: k.Phased, target: InstructionSet) -> CpuKernel:
+    (group,), writer, offset = kernel.axes, Writer(kernel), 0
+    for number, size in enumerate(order.private_bytes, len(kernel.buffers)):
+        element = memory_type(order.phases[0].buffers[number])
+        writer.line(f"{element}* __restrict p{number} = ({element}*)(scratch + {offset});")
+        offset += aligned(size)
+    phases = [_selected(phase, target) for phase in order.phases]
+    with writer.scope("for (idx g = first; g < last; ++g)"):
+        for phase in phases:
+            with writer.scope(""):
+                writer.line(f"constexpr idx first = 0, last = {phase.work};\n{phase.body}")
+    cost = group.extent * sum(phase.cost for phase in phases)
+    return CpuKernel(writer.text(), "phased", group.extent, cost)
 
 
 def _most_vectors(target: InstructionSet) -> int:
@@ -276,11 +318,16 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
     batch, row, column = kernel.axes
     dtype = kernel.instructions[order.left].dtype
     width = target.vector_bytes // dtype.size
-    vectors = min(-(-column.extent // width), _most_vectors(target))
-    most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
-    tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
     left = _operand(kernel, order.left, order.inner, row, width)
     right = _operand(kernel, order.right, column, order.inner, width)
+    streams = row.extent <= _MOST_STREAMED_ROWS and not right.patterned
+    vectors = min(-(-column.extent // width), 1 if streams else _most_vectors(target))
+    most_columns = _PANEL_ROW_BYTES // dtype.size
+    if streams:
+        # Memory is the limit, and is read fastest as a few long runs.
+        most_columns = width if right.lane == order.inner else 8 * most_columns // row.extent
+    most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
+    tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
     finish = VectorWriter(kernel, column, width)
     header = "[&](idx b, idx i, idx j_0, int j_count_0, auto combined) INLINED"
     with finish.scope(header, *kernel.axes):
@@ -288,7 +335,7 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
     readings = [f"Reading<{int(o.lane == order.inner)}, {int(o.patterned)}>" for o in (left, right)]
     settings = [c_type(dtype), width, tile_rows, vectors, *readings]
     settings += [row.extent, column.extent, order.inner.extent]
-    call = f"Product<{', '.join(map(str, settings))}>::run(first, last, blocks, scratch,\n"
+    call = template("Product", *settings) + "::run(first, last, blocks, scratch,\n"
     functions = [left.function, right.function, finish.text()]
     shape = ProductShape(
         batch.extent,
@@ -297,7 +344,7 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
         order.inner.extent,
         tile_rows,
         vectors * width,
-        dtype.size,
+        most_columns,
     )
     area = batch.extent * row.extent * -(-column.extent // width)
     cost = area * (
@@ -305,6 +352,7 @@ def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> C
     )
     cost += batch.extent * order.inner.extent * (row.extent + column.extent) * 4 / width
     layout = "".join("k" if each.lane == order.inner else "x" for each in (left, right))
-    body = _pointers(kernel) + call + ",\n".join(functions) + ");"
-    form = f"patterned/{layout}" if left.patterned or right.patterned else f"{vectors}/{layout}"
+    body = call + ",\n".join(functions) + ");"
+    form = "patterned" if left.patterned or right.patterned else f"{vectors}/{layout}"
+    form = f"streamed/{layout[1]}" if streams else form
     return CpuKernel(body, f"product/{dtype}/{form}", shape, cost)

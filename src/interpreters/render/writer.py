@@ -47,6 +47,10 @@ def function_name(operation: Pointwise) -> str:
     return f"op_{operation.value}"
 
 
+def template(name: str, *arguments: object) -> str:
+    return f"{name}<{', '.join(map(str, arguments))}>"
+
+
 def index_text(index: Index, names: Mapping[Axis | Computed, str]) -> str:
     terms = []
     for atom, factor in index.terms:
@@ -77,7 +81,7 @@ class Writer:
         self.copies = copies
         self._lines: list[str] = []
         self._depth = 0
-        self._open: frozenset[k.Source] = frozenset()
+        self._open: frozenset[k.Source] = frozenset(kernel.outer)
         self._visible: set[int] = set()
 
     def text(self) -> str:

@@ -56,6 +56,8 @@ def copies(given: Given) -> dict[str, Value]:
         "table": ops.gather(table, rows),
         "iota": ops.iota(37, DType.I64) * columns + ops.iota(37).astype(DType.I64),
         "empty": ops.concatenate([ops.narrow(rows, 0, 0, 0), rows], 0),
+        "long, in aligned runs": ops.view(long, (513, 1024), (1020, 1))
+        * ops.view(long, (513, 1), (3, 0)),
         "long": long * ops.flip(long, 0) + 0.1,
     }
 

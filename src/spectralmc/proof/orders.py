@@ -17,21 +17,25 @@ _INNER = 261
 
 PRODUCT_SHAPES: dict[DType, list[tuple[int, int, int, int]]] = {
     DType.F32: [
+        (2, 3, 37, 2 * _INNER + 2),
         (2, 13, 3, 2 * _INNER),
         (1, 13, 7, _INNER),
         (1, 13, 11, _INNER),
         (2, 53, 19, 3 * _INNER),
-        (25, 37, 35, _INNER),
-        (25, 69, 67, _INNER),
-        (25, 133, 131, _INNER),
+        (3, 133, 67, _INNER),
+        (25, 69, 35, _INNER),
+        (100, 37, 35, _INNER),
+        (132, 133, 67, _INNER),
+        (200, 101, 67, _INNER),
     ],
     DType.F64: [
+        (1, 2, 19, _INNER),
         (2, 13, 2, 2 * _INNER),
         (1, 13, 3, _INNER),
         (1, 13, 5, _INNER),
         (1, 13, 11, _INNER),
         (2, 53, 19, 3 * _INNER),
-        (25, 69, 67, _INNER),
+        (1, 1021, 131, _INNER),
     ],
 }
 """Batch, rows, columns and inner extent.
@@ -84,6 +88,18 @@ def folds(given: Given) -> dict[str, Value]:
     return results | {"argmax": ops.argmax(ties, 1), "argmin": ops.argmin(ties, 1)}
 
 
+def rows(given: Given) -> dict[str, Value]:
+    """Folds and pointwise work on the same rows, which become the phases of one kernel."""
+    results = {}
+    for shape in (128, 10), (35, 300), (12, 4100), (1024, 36):
+        x = given(floats("rows", DType.F32, shape, -3, 3))
+        lowered = x - ops.reduce_max(x, 1, keepdims=True)
+        spread = ops.sqrt(ops.mean(lowered * lowered, 1, keepdims=True))
+        shares = lowered / spread
+        results[f"{shape[0]} of {shape[1]}"] = shares / ops.reduce_sum(shares, 1, keepdims=True)
+    return results
+
+
 def scans(given: Given) -> dict[str, Value]:
     results = {}
     for fold, dtype in _each_fold():
@@ -124,6 +140,18 @@ def unusual_products(given: Given) -> dict[str, Value]:
         results[f"{dtype} corners"] = ops.matmul(left, ops.transpose(right))
         root = -(bias(dtype) + 12) // 2
         results[f"{dtype} underflowing"] = product(dtype, 5, 19, 7, root - 12, root)
+        # Operands whose elements lie apart in memory, as a convolution's windows do.
+        spread = given(floats("spread", dtype, (67 * 67 * 2,)))
+        by_rows, by_columns = (ops.view(spread, (67, 67), each) for each in [(134, 2), (2, 134)])
+        results[f"{dtype} strided along the inner axis"] = ops.matmul(by_rows, by_columns)
+        results[f"{dtype} strided across it"] = ops.matmul(by_columns, by_rows)
+        results[f"{dtype} chunks side by side"] = product(dtype, 133, 1100, 35)
+    windows = ops.view(
+        given(floats("image", DType.F32, (5, 3, 9, 9))), (5, 3, 3, 3, 7, 7), (243, 9, 1, 81, 9, 1)
+    )
+    windows = ops.reshape(windows, (45, 147))
+    results["windows"] = ops.matmul(given(floats("filters", DType.F32, (19, 45))), windows)
+    results["windows, transposed"] = ops.matmul(windows, ops.transpose(windows))
     half = given(floats("half", DType.BF16, (512, 64))).astype(DType.F32)
     layer = ops.matmul(given(floats("x", DType.F32, (64, 512))) * 0.3, half)
     return results | {

@@ -22,6 +22,7 @@ CASES: Mapping[str, Case] = {
     "loops": graph_case(movement.loops),
     "sorts": graph_case(movement.sorts),
     "folds": graph_case(orders.folds),
+    "rows": graph_case(orders.rows),
     "scans": graph_case(orders.scans),
     **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
     "products-unusual": graph_case(orders.unusual_products),

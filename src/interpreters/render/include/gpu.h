@@ -14,10 +14,10 @@ template <int Width, class T> FUNCTION T shuffled_down(T x, int distance) {
 
 // Neighbouring threads are the lanes of one block's tree. Lanes beyond Used would hold the identity.
 template <class I, int Used, i64 Rows, i64 Length, class T, class F, class G, class H>
-FUNCTION void fold_rows(T identity, F fold, G term, H finish) {
+FUNCTION void fold_rows(I number, T identity, F fold, G term, H finish) {
   constexpr i64 BLOCKS = (Length + REDUCE_BLOCK - 1) / REDUCE_BLOCK;
   const int lane = threadIdx.x % Used;
-  const I task = I(blockIdx.x) * (THREADS / Used) + I(threadIdx.x / Used);
+  const I task = number * (THREADS / Used) + I(threadIdx.x / Used);
   const I row = quotient(task, BLOCKS), block = modulo(task, BLOCKS);
   T partial = identity;
   if (row < I(Rows)) {
@@ -34,12 +34,12 @@ FUNCTION void fold_rows(T identity, F fold, G term, H finish) {
 
 // Neighbouring threads take neighbouring rows, and up to eight threads share one tree's lanes.
 template <class I, int Used, i64 Rows, i64 Length, class T, class F, class G, class H>
-FUNCTION void fold_columns(T identity, F fold, G term, H finish) {
+FUNCTION void fold_columns(I number, T identity, F fold, G term, H finish) {
   constexpr int SHARERS = Used < 8 ? Used : 8, OWN = Used / SHARERS, ACROSS = THREADS / SHARERS;
   constexpr i64 STRIPS = (Rows + ACROSS - 1) / ACROSS;
   __shared__ T meeting[SHARERS][ACROSS];
   const int x = threadIdx.x % ACROSS, sharer = threadIdx.x / ACROSS;
-  const I row = modulo(I(blockIdx.x), STRIPS) * ACROSS + x, block = quotient(I(blockIdx.x), STRIPS);
+  const I row = modulo(number, STRIPS) * ACROSS + x, block = quotient(number, STRIPS);
   const I end = one::op_minimum(I((block + 1) * REDUCE_BLOCK), I(Length));
   T partial[OWN > SHARERS ? OWN : SHARERS];
   UNROLLED for (int at = 0; at < OWN; ++at) partial[at] = identity;

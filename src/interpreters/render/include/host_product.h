@@ -1,6 +1,8 @@
 // The matrix product on the host. A unit of work is one block of the result. For each chunk of the
 // inner axis the operands are evaluated into packed panels, from which a register tile is computed.
 
+constexpr int MOST_STREAMED_ROWS = 4;
+
 template <bool High> struct Interleaved {
   static constexpr int source(int i, int n) { return i / 2 + High * n / 2 + i % 2 * n; }
 };
@@ -96,6 +98,8 @@ struct Product {
   static constexpr int COLUMNS = Vectors * Width;
   static constexpr int GROUP = 48;  // rows packed at once: a multiple of every tile's
   static constexpr int PACKED_ROW = PRODUCT_CHUNK + Width;  // uneven, to spread over cache sets
+  static constexpr int ROW_STRIDE = Left::ALONG_INNER ? PACKED_ROW : 1;
+  static constexpr int STEP_STRIDE = Left::ALONG_INNER ? 1 : GROUP;
   static constexpr idx DEPTH = K < PRODUCT_CHUNK ? (K + Width - 1) / Width * Width : PRODUCT_CHUNK;
 
   // Calls visit(position, count) for vectors over [start, end), the whole ones with a constant count.
@@ -154,27 +158,73 @@ struct Product {
     }
   }
 
+  // With very few rows each element of the right operand is used at once, and is not worth packing.
+  static constexpr bool STREAMS = M <= MOST_STREAMED_ROWS && !Right::PATTERNED;
+
+  template <class R> FUNCTION void stream_chunk(
+      T* totals, idx stride, T* chains, const T* left, idx b, idx j0, idx j1, idx k0, idx k1, R right) {
+    const auto factor = [&](int i, idx k) INLINED {
+      return many::splat<Width>(left[i * ROW_STRIDE + (k - k0) * STEP_STRIDE]);
+    };
+    const auto add = [&](int i, idx j, V chain) INLINED {
+      T* total = totals + i * stride + (j - j0);
+      many::store(total, (k0 ? many::load<Width>(total) : V{}) + chain);
+    };
+    if constexpr (Right::ALONG_INNER) {
+      for (idx j = j0; j < j1; j += Width) {
+        V chain[M] = {};
+        by_vectors<K % Width != 0>(k0, k1, [&](idx k, int count) INLINED {
+          V square[Width];
+          right(b, k, count, [&](auto read) INLINED {
+            UNROLLED for (int at = 0; at < Width; ++at) square[at] = read(one::op_minimum(j + at, N - 1));
+          });
+          transpose(square);
+          UNROLLED for (int at = 0; at < Width; ++at) UNROLLED for (int i = 0; i < M; ++i) {
+            if (at < count) chain[i] = many::op_fma(factor(i, k + at), square[at], chain[i]);
+          }
+        });
+        UNROLLED for (int i = 0; i < M; ++i) add(i, j, chain[i]);
+      }
+    } else {
+      constexpr int STEPS = K % 4 ? 1 : 4;
+      for (idx k = k0; k < k1; k += STEPS) {
+        by_vectors<N % Width != 0>(j0, j1, [&](idx j, int count) INLINED {
+          right(b, j, count, [&](auto read) INLINED {
+            V across[STEPS];
+            UNROLLED for (int at = 0; at < STEPS; ++at) across[at] = read(k + at);
+            UNROLLED for (int i = 0; i < M; ++i) {
+              T* place = chains + i * stride + (j - j0);
+              V chain = k == k0 ? V{} : many::load<Width>(place);
+              UNROLLED for (int at = 0; at < STEPS; ++at) chain = many::op_fma(factor(i, k + at), across[at], chain);
+              if (k + STEPS < k1) many::store(place, chain);
+              else add(i, j, chain);
+            }
+          });
+        });
+      }
+    }
+  }
+
   // `blocks` holds a block's rows and columns, each a multiple of the tile's.
   template <class L, class R, class F>
   FUNCTION void run(idx first, idx last, const idx* blocks, char* scratch, L left, R right, F finish) {
-    constexpr int ROW_STRIDE = Left::ALONG_INNER ? PACKED_ROW : 1;
-    constexpr int STEP_STRIDE = Left::ALONG_INNER ? 1 : GROUP;
     const idx height = blocks[0], breadth = blocks[1], stride = breadth + Width;
     const idx down = (M + height - 1) / height, across = (N + breadth - 1) / breadth;
     T* const packed_left = (T*)scratch;
     T* const packed_right = packed_left + GROUP * PACKED_ROW;
-    T* const all_totals = packed_right + DEPTH * breadth;
+    T* const all_totals = packed_right + (STREAMS ? M * stride : DEPTH * breadth);
     for (idx unit = first; unit < last; ++unit) {
       const idx b = unit / (down * across), top = unit / across % down * height, j0 = unit % across * breadth;
       const idx bottom = one::op_minimum(top + height, M), j1 = one::op_minimum(j0 + breadth, N);
       for (idx k0 = 0; k0 < K; k0 += PRODUCT_CHUNK) {
         const idx k1 = one::op_minimum(k0 + PRODUCT_CHUNK, K);
-        pack_right(packed_right, b, j0, j1, k0, k1, right);
+        if constexpr (!STREAMS) pack_right(packed_right, b, j0, j1, k0, k1, right);
         for (idx i0 = top; i0 < bottom; i0 += GROUP) {
           const idx i1 = one::op_minimum(i0 + GROUP, bottom);
           T* const totals = all_totals + (K > PRODUCT_CHUNK ? (i0 - top) * stride : 0);
           pack_left(packed_left, b, i0, i1, k0, k1, left);
-          for (idx i = 0; i < i1 - i0; i += Rows) {
+          if constexpr (STREAMS) stream_chunk(totals, stride, packed_right, packed_left, b, j0, j1, k0, k1, right);
+          else for (idx i = 0; i < i1 - i0; i += Rows) {
             for (idx j = 0; j < j1 - j0; j += COLUMNS) {
               product_tile<T, Width, Rows, Vectors, ROW_STRIDE, STEP_STRIDE>(
                   k1 - k0, packed_left + i * ROW_STRIDE, packed_right + j * DEPTH,

@@ -270,14 +270,24 @@ FUNCTION T fold_row(T identity, F fold, idx start, idx length, G terms) {
   return fold_lanes(fold_halves<COUNT>(partial, fold), fold);
 }
 
-// One block of N rows at once. Lanes of the tree beyond Used would hold only the identity.
-template <int N, int Used, class T, class F, class G>
-FUNCTION Vector<T, N> fold_columns(T identity, F fold, idx start, idx length, G terms) {
-  Vector<T, N> partial[Used];
-  UNROLLED for (auto& lanes : partial) lanes = splat<N>(identity);
+// One block of Strip vectors of rows at once: a wide strip reads memory in long runs. Lanes of the
+// tree beyond Used would hold only the identity.
+template <int N, int Used, int Strip, idx Rows, class T, class F, class G, class H>
+FUNCTION void fold_columns(idx row, T identity, F fold, idx start, idx length, G terms, H finish) {
+  const int vectors = Strip == 1 ? 1 : lanes_left((Rows - row + N - 1) / N, Strip);
+  const auto count = [&](int at) INLINED { return Rows % N ? lanes_left(Rows - row - at * N, N) : N; };
+  Vector<T, N> partial[Strip][Used + 1];  // uneven, to spread over cache sets
+  for (int at = 0; at < vectors; ++at) {
+    UNROLLED for (int lane = 0; lane < Used; ++lane) partial[at][lane] = splat<N>(identity);
+  }
   const idx end = one::op_minimum(start + REDUCE_BLOCK, length);
-  for (idx k = start; k < end; ++k) partial[k & (Used - 1)] = fold(partial[k & (Used - 1)], terms(k));
-  return fold_halves<Used>(partial, fold);
+  for (idx k = start; k < end; ++k) {
+    for (int at = 0; at < vectors; ++at) {
+      auto& lane = partial[at][k & (Used - 1)];
+      lane = fold(lane, terms(row + at * N, count(at), k));
+    }
+  }
+  for (int at = 0; at < vectors; ++at) finish(row + at * N, count(at), fold_halves<Used>(partial[at], fold));
 }
 
 }  // namespace many
