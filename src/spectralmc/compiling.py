@@ -13,7 +13,7 @@ from interpreters.compiler.plan import Plan
 from interpreters.float_mode import ieee_mode
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import gpu_compiler
-from interpreters.gpu.vendors import Vendor, require_known, vendor_for
+from interpreters.gpu.vendors import Vendor, vendor_for
 from interpreters.refusal import answered
 from interpreters.rehearsal import rehearsing
 
@@ -46,6 +46,5 @@ def compile_for(
 
 def _compiled(plans: list[Plan], vendor: Vendor, architecture: str) -> Compiled:
     compiler = gpu_compiler(vendor)
-    require_known(vendor, architecture)
     kernels = (each for plan in plans for each in compile_plan(plan, compiler, architecture))
     return Compiled(str(compiler), frozenset(name for _, name, _ in kernels))
