@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar, final
 
 import numpy as np
+from attrs import frozen
 
 from effects.devices import Pageable, Placement, TransferPolicy
 from effects.errors import TransferRejected
@@ -18,11 +19,24 @@ from effects.transfers import plan_transfer
 from interpreters.compiler.plan import Address, Plan, Region, plan
 from interpreters.engine import Launch, Location
 from interpreters.memory import Block, Memory, Workspace
+from interpreters.profiler import Profiler
 
 T = TypeVar("T")
 
 _MODULE_CHARACTERS = 30_000
 """Modules of about this size mean few compiler starts, yet work for each core."""
+
+
+@final
+@frozen(eq=False)
+class Loaded:
+    """A compiled plan. Both ways to run it take the addresses that `base_number` refers to."""
+
+    run: Callable[[tuple[int, ...]], None]
+    timed: Callable[[tuple[int, ...], Sequence[str]], Sequence[float]]
+    """Runs it call by call, each under its label for NVTX, and gives the seconds of each."""
+    kernels: Sequence[tuple[str, str]]
+    """The name and variant of each call."""
 
 
 class Backend(Protocol):
@@ -32,8 +46,7 @@ class Backend(Protocol):
     @property
     def placement(self) -> Placement: ...
 
-    def load(self, plan: Plan) -> Callable[[tuple[int, ...]], None]:
-        """Compile a plan. The result runs it, given the addresses that `base_number` refers to."""
+    def load(self, plan: Plan) -> Loaded: ...
 
     def finish(self) -> None: ...
 
@@ -92,21 +105,32 @@ def _planned(request: _Request) -> Plan:
 
 @final
 class CompiledEngine:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, profiler: Profiler | None = None) -> None:
         self._backend = backend
+        self._profiler = profiler
         self.memory = backend.memory
         self._scratch = Workspace(backend.memory, backend.placement)
 
     def prepare(
         self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
     ) -> Launch:
-        planned = _planned(_Request(graph, inputs, outputs))
-        run = self._backend.load(planned)
+        if self._profiler is None:
+            planned = _planned(_Request(graph, inputs, outputs))
+            run, sampled = self._backend.load(planned).run, None
+        else:
+            with self._profiler.compiling():
+                planned = plan(graph, inputs, outputs)  # an equal graph's plan has other origins
+                loaded = self._backend.load(planned)
+            run, sampled = loaded.run, self._profiler.sampling(planned, loaded)
         constants = self._placed(planned.constants)
 
         def launch(blocks: Sequence[Block]) -> None:
             scratch = self._scratch.of(planned.scratch_bytes)
-            run((constants.address, scratch.address, *[block.address for block in blocks]))
+            bases = constants.address, scratch.address, *[block.address for block in blocks]
+            if sampled is None:
+                run(bases)
+            else:
+                sampled(bases, len(scratch.data))
 
         return launch
 

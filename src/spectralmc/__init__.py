@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from effects.program import fail as fail
     from effects.program import program as program
     from spectralmc import errors as errors
+    from spectralmc.profiling import profile as profile
     from spectralmc.running import Failed as Failed
     from spectralmc.running import dry_run as dry_run
     from spectralmc.running import run as run
@@ -96,6 +97,7 @@ _NAMES_BY_MODULE = {
     "spectralmc.training.trained": ["Trained"],
     "spectralmc.training.initialising": ["initialise"],
     "effects.data": ["Load", "Loader"],
+    "spectralmc.profiling": ["profile"],
     "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
     "spectralmc.training.calling": ["call"],
     "spectralmc.training.fitting": ["fit"],

@@ -1,4 +1,4 @@
-"""Durations and sizes as people read them."""
+"""Durations, sizes and columns, as people read them."""
 
 from __future__ import annotations
 
@@ -19,3 +19,15 @@ def duration(seconds: float) -> str:
 
 def size(size_bytes: float) -> str:
     return _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> str:
+    """Columns of text: the first `text_columns` flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if position < text_columns else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in (header, *rows)
+    )

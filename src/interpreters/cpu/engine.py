@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+import time
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import final
@@ -15,6 +16,7 @@ from effects.devices import Cpu, Pageable
 from effects.errors import DeviceUnavailable, ToolchainUnavailable
 from interpreters.compiled import (
     CompiledEngine,
+    Loaded,
     base_number,
     compile_modules,
     kernel_name,
@@ -29,6 +31,7 @@ from interpreters.cpu.toolchain import (
     host_instruction_sets,
 )
 from interpreters.memory import HostMemory, pageable_bytes
+from interpreters.profiler import PROFILER
 from interpreters.refusal import Refusal
 from interpreters.render.cpu import InstructionSet, module_source, render
 from interpreters.self_test import require_ieee
@@ -44,7 +47,8 @@ def open_cpu(device: Cpu) -> CompiledEngine:
         raise Refusal(DeviceUnavailable(device, reason))
     compiler, target = find_compiler(), INSTRUCTION_SETS[name]
     _require_ieee(compiler, target)
-    return CompiledEngine(CpuBackend(compiler, target, device.threads or usable_cores()))
+    backend = CpuBackend(compiler, target, device.threads or usable_cores())
+    return CompiledEngine(backend, PROFILER.get())
 
 
 @functools.cache
@@ -77,6 +81,10 @@ def _runtime(compiler: Compiler) -> ctypes.CDLL:
     return runtime
 
 
+def _table(rows: object) -> ctypes.c_void_p:
+    return np.array(rows, np.int64).ctypes.data_as(ctypes.c_void_p)
+
+
 @final
 class CpuBackend:
     memory = HostMemory()
@@ -92,24 +100,33 @@ class CpuBackend:
         if self._pool is None:
             raise Refusal(DeviceUnavailable(Cpu(), f"the system would not start {threads} threads"))
 
-    def load(self, plan: Plan) -> Callable[[tuple[int, ...]], None]:
+    def load(self, plan: Plan) -> Loaded:
         kernels = [_render(call.kernel, self._target) for call in plan.calls]
         libraries = compile_modules((kernel.body for kernel in kernels), self._library)
-        rows = []
+        rows: list[tuple[int, ...]] = []
         for call, kernel in zip(plan.calls, kernels, strict=True):
             name = kernel_name(kernel.body)
-            function = ctypes.cast(libraries[name][name], ctypes.c_void_p).value
+            function = ctypes.cast(libraries[name][name], ctypes.c_void_p).value or 0
             rows.append((function, *partition(kernel, self._threads), len(call.arguments)))
         places = [(base_number(at), at.offset) for call in plan.calls for at in call.arguments]
-        calls, arguments = (
-            np.array(table, np.int64).ctypes.data_as(ctypes.c_void_p) for table in (rows, places)
-        )
+        calls, arguments = _table(rows), _table(places)
 
         def run(bases: tuple[int, ...]) -> None:
             addresses = (ctypes.c_void_p * len(bases))(*bases)
             self._runtime.run(self._pool, calls, len(rows), arguments, addresses)
 
-        return run
+        def timed(bases: tuple[int, ...], labels: Sequence[str]) -> list[float]:
+            addresses = (ctypes.c_void_p * len(bases))(*bases)
+            seconds, first = [], 0
+            for row in rows:
+                call, own = _table([row]), _table(places[first : first + row[-1]])
+                first += row[-1]
+                start = time.perf_counter()
+                self._runtime.run(self._pool, call, 1, own, addresses)
+                seconds.append(time.perf_counter() - start)
+            return seconds
+
+        return Loaded(run, timed, [(kernel_name(each.body), each.variant) for each in kernels])
 
     def finish(self) -> None:
         self._runtime.close_pool(self._pool)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_void_p
-from typing import final
+from typing import Any, final
 
 import torch
 
 from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
-from interpreters.compiled import CompiledEngine, base_number
+from interpreters.compiled import CompiledEngine, Loaded, base_number
 from interpreters.compiler.plan import Plan
 from interpreters.gpu.driver import Driver
 from interpreters.gpu.memory import GpuMemory, streams
@@ -20,11 +21,16 @@ from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
 from interpreters.memory import Workspace
+from interpreters.profiler import PROFILER, marked
 from interpreters.refusal import Refusal
 from interpreters.self_test import require_ieee
 
 _CAPTURED_GRAPHS = 128
 """A captured graph holds its addresses, so a plan has one for each set that recurs."""
+
+_TIMED_STRETCH = 128
+_CYCLES_TO_QUEUE = 100_000
+"""More than Python takes to queue one kernel and its event."""
 
 
 def vendor_of(device: Gpu) -> Vendor:
@@ -55,7 +61,7 @@ def open_gpu(device: Gpu) -> CompiledEngine:
     require_present(device)
     compiler = gpu_compiler(vendor_of(device))
     _require_ieee(device, compiler)
-    return CompiledEngine(GpuBackend(device, compiler))
+    return CompiledEngine(GpuBackend(device, compiler), PROFILER.get())
 
 
 @functools.cache
@@ -85,7 +91,7 @@ class GpuBackend:
         self._modules: dict[bytes, c_void_p] = {}
         self._graphs: OrderedDict[object, c_void_p | None] = OrderedDict()
 
-    def load(self, plan: Plan) -> Callable[[tuple[int, ...]], None]:
+    def load(self, plan: Plan) -> Loaded:
         driver, stream = self._driver, self._stream.cuda_stream
         launches = []
         compiled = compile_plan(plan, self._compiler, architecture_of(self.placement))
@@ -95,8 +101,8 @@ class GpuBackend:
             places = [(base_number(address), address.offset) for address in call.arguments]
             launches.append((driver.function(self._modules[code], name), kernel, places))
 
-        def launch_each(bases: tuple[int, ...]) -> None:
-            for function, kernel, places in launches:
+        def launch_each(bases: tuple[int, ...], part: slice = slice(None)) -> None:
+            for function, kernel, places in launches[part]:
                 pointers = [bases[base] + offset for base, offset in places]
                 if not kernel.partial_bytes:
                     driver.launch(function, kernel.blocks, kernel.threads, pointers, stream)
@@ -107,7 +113,16 @@ class GpuBackend:
 
         partial_bytes = max((kernel.partial_bytes for _, kernel, _ in launches), default=0)
         run = launch_each if len(launches) < 2 else functools.partial(self._run, launch_each)
-        return lambda bases: run((*bases, self._partials.of(partial_bytes).address))
+
+        def timed(bases: tuple[int, ...], labels: Sequence[str]) -> list[float]:
+            bases = (*bases, self._partials.of(partial_bytes).address)
+            return self._timed(lambda at: launch_each(bases, slice(at, at + 1)), labels)
+
+        return Loaded(
+            lambda bases: run((*bases, self._partials.of(partial_bytes).address)),
+            timed,
+            [(name, kernel.variant) for kernel, name, _ in compiled],
+        )
 
     def finish(self) -> None:
         self._stream.synchronize()
@@ -117,6 +132,23 @@ class GpuBackend:
         for module in self._modules.values():
             self._driver.unload_module(module)
         torch.cuda.set_device(self._callers_device)
+
+    def _timed(self, launch: Callable[[int], None], labels: Sequence[str]) -> list[float]:
+        """The stream is held up while a stretch is queued, or short kernels would time Python."""
+        cuda: Any = torch.cuda  # its events have no type annotations
+        spans = []
+        for first in range(0, len(labels), _TIMED_STRETCH):
+            stretch = range(first, len(labels))[:_TIMED_STRETCH]
+            with cuda.stream(self._stream):
+                cuda._sleep(_CYCLES_TO_QUEUE * (len(stretch) + 2))
+            events = [self._stream.record_event(cuda.Event(enable_timing=True))]
+            for at in stretch:
+                with marked(self.placement, labels[at]):
+                    launch(at)
+                events.append(self._stream.record_event(cuda.Event(enable_timing=True)))
+            spans += list(itertools.pairwise(events))
+        self._stream.synchronize()
+        return [start.elapsed_time(end) / 1000 for start, end in spans]
 
     def _run(self, launch_each: Callable[[tuple[int, ...]], None], bases: tuple[int, ...]) -> None:
         key, stream = (launch_each, bases), self._stream.cuda_stream

@@ -15,7 +15,8 @@ from spectralmc.cli.options import (
     ThreadsOption,
     chosen_device,
 )
-from spectralmc.cli.output import Report, Status, aligned, refuse
+from spectralmc.cli.output import Report, Status, refuse
+from spectralmc.units import aligned
 
 if TYPE_CHECKING:
     from spectralmc.benchmarks.results import Result
@@ -60,6 +61,10 @@ def timed_device(
     device = chosen_device(name, threads, instruction_set)
     if isinstance(device, Reference):
         refuse("--device", "the reference interpreter defines results, and is too slow to time")
+    from effects.program import pure
+    from spectralmc.running import run, unwrap
+
+    unwrap(run(pure(None), device))  # an absent device is one refusal, not a failure of each row
     return device
 
 

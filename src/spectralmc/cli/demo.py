@@ -15,7 +15,8 @@ from spectralmc.cli.options import (
     StopAfterOption,
     ThreadsOption,
 )
-from spectralmc.cli.output import Report, aligned
+from spectralmc.cli.output import Report
+from spectralmc.units import aligned
 
 EXAMPLES = Path(__file__).parents[1] / "pricing" / "examples"
 BASIS_POINTS = 10_000

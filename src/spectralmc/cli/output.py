@@ -1,7 +1,7 @@
 """What commands print, and with which status they exit.
 
 A command returns a `Report`, or raises `Failed` through `unwrap` or `refuse`. `reporting` does the
-rest, and gives the command its `--json` option.
+rest, and gives the command its `--json` and `--profile` options.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Annotated, Any, NoReturn, final
 
@@ -17,6 +17,7 @@ import typer
 from attrs import frozen
 
 from effects.errors import InvalidInput
+from spectralmc.cli.profile import PROFILE_OPTION, profiled_into
 
 
 class Status(IntEnum):
@@ -50,7 +51,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         from spectralmc.running import Failed
 
         try:
-            report = command(**options)
+            with profiled_into(options.pop("profile", None)):
+                report = command(**options)
         except Failed as failed:
             report = Report("", complain(failed.error), Status.REFUSED)
         except KeyboardInterrupt:
@@ -63,7 +65,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
 
     # Typer reads a command's options from its signature.
     signature = inspect.signature(command, eval_str=True)
-    parameters = [*signature.parameters.values(), _JSON_OPTION]
+    runs = "device" in signature.parameters
+    parameters = [*signature.parameters.values(), *[PROFILE_OPTION] * runs, _JSON_OPTION]
     reported.__dict__["__signature__"] = signature.replace(parameters=parameters)
     reported.__annotations__ = {each.name: each.annotation for each in parameters}
     return reported
@@ -79,15 +82,3 @@ def refuse(subject: str, reason: str) -> NoReturn:
     from spectralmc.running import Failed
 
     raise Failed(InvalidInput(subject, reason))
-
-
-def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> str:
-    """Columns of text: the first `text_columns` flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if position < text_columns else cell.rjust(width)
-            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in (header, *rows)
-    )
