@@ -109,9 +109,9 @@ def _warmed(name: str, peer: Peer, device: Device, mode: Mode) -> _Rival:
     where = torch_device(device)
     tally = TensorTally(where)
     with peer_settings(device, mode), ExitStack() as stack:
+        step = peer(where, mode)
         if mode is Mode.EAGER:
             stack.enter_context(tally)
-        step = peer(where, mode)
         step(0)
         step(0)
     return _Rival(name, device, mode, step, tally.peak_bytes)

@@ -16,7 +16,7 @@ def mlp(*widths: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
-def _normalised(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:
+def normalised(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
@@ -25,9 +25,9 @@ class _Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = 1 if inputs == outputs else 2
-        self.first = _normalised(inputs, outputs, 3, stride)
-        self.second = _normalised(outputs, outputs, 3, 1)
-        self.shortcut = nn.Identity() if stride == 1 else _normalised(inputs, outputs, 1, stride)
+        self.first = normalised(inputs, outputs, 3, stride)
+        self.second = normalised(outputs, outputs, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else normalised(inputs, outputs, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = self.second(self.first(x).relu_())
@@ -37,21 +37,21 @@ class _Residual(nn.Module):
 def resnet18() -> nn.Module:
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     return nn.Sequential(
-        *(_normalised(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)),
+        *(normalised(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)),
         *map(_Residual, widths, widths[1:]),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)),
     )
 
 
-class _Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, approximate: str = "tanh") -> None:
         super().__init__()
         self.heads = heads
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
         self.feed = nn.Sequential(
             *(nn.LayerNorm(width), nn.Linear(width, 4 * width)),
-            *(nn.GELU("tanh"), nn.Linear(4 * width, width)),
+            *(nn.GELU(approximate), nn.Linear(4 * width, width)),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class _Block(nn.Module):
 
 
 class Gpt2(nn.Module):
-    """By default the small one. It gives a row of logits for each token."""
+    """By default the small one."""
 
     def __init__(
         self,
@@ -77,9 +77,9 @@ class Gpt2(nn.Module):
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width)
         self.positions = nn.Parameter(torch.zeros(context, width))
-        self.blocks = nn.Sequential(*(_Block(width, heads) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(layers)))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.blocks(self.tokens(tokens) + self.positions[: tokens.shape[1]])
-        return functional.linear(self.norm(x).flatten(0, 1), self.tokens.weight)
+        return functional.linear(self.norm(x), self.tokens.weight)

@@ -77,7 +77,7 @@ def wait_for(where: torch.device) -> None:
 
 @final
 class TensorTally(TorchDispatchMode):
-    """The most bytes that tensors on a device held at once. Libraries' workspaces are left out."""
+    """The most bytes held at once by the tensors that operations touch, without workspaces."""
 
     def __init__(self, where: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

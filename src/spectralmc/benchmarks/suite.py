@@ -17,10 +17,11 @@ from attrs import frozen
 from effects.arrays import digest_of_digests
 from effects.devices import Device, Gpu
 from effects.storage import ReadFile
-from spectralmc.benchmarks import operations, overheads, paths, training, uploads
+from spectralmc.benchmarks import examples, operations, overheads, paths, training, uploads
 from spectralmc.benchmarks.contest import in_one_line
 from spectralmc.benchmarks.limits import measured_limits
 from spectralmc.benchmarks.results import Benchmark, Limits, Result, Targets
+from spectralmc.profiling import unprofiled
 from spectralmc.running import run, unwrap
 
 DIGESTS = PurePath(__file__).with_name("digests.json")
@@ -30,6 +31,7 @@ FAMILIES: Sequence[Callable[[Device], Iterable[Benchmark]]] = (
     operations.benchmarks,
     paths.benchmarks,
     uploads.benchmarks,
+    examples.benchmarks,
     training.benchmarks,
 )
 
@@ -55,10 +57,12 @@ def run_all(
     chosen: Sequence[Benchmark], device: Device, others: bool, ended: Callable[[Result], None]
 ) -> Results:
     """A benchmark that raises is a row that says so, and the rest still run."""
-    recorded = json.loads(unwrap(run(ReadFile(DIGESTS, 1 << 20), device)))
+    with unprofiled():
+        recorded = json.loads(unwrap(run(ReadFile(DIGESTS, 1 << 20), device)))
     rows, limits = [], None
     try:
-        limits = measured_limits(device)
+        with unprofiled():
+            limits = measured_limits(device)
     except Exception as error:
         rows.append(Result("limits", Targets(), None, error=in_one_line(error)))
     for benchmark in chosen:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from spectralmc.cli import bench, demo, doctor, price, prove, train
+from spectralmc.cli import bench, demo, doctor, price, prove, train, validate
 from spectralmc.cli.output import reporting
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(reporting(train.train))
 app.command()(reporting(price.price))
 app.command()(reporting(prove.prove))
 app.command()(reporting(bench.bench))
+app.command()(reporting(validate.validate))
 app.command()(reporting(doctor.doctor))
 
 

@@ -1,0 +1,65 @@
+"""`spectralmc validate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from effects.devices import Device
+from spectralmc.cli.bench import AllPeersOption, benchmarked, timed_device
+from spectralmc.cli.options import DeviceOption, InstructionSetOption, ThreadsOption
+from spectralmc.cli.output import Report, Status
+
+if TYPE_CHECKING:
+    from spectralmc.validation.report import Proved
+
+
+def validate(
+    out: Annotated[Path, typer.Option(metavar="REPORT.md", help="The report to write.")],
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    all_peers: AllPeersOption = False,
+) -> Report:
+    """Prove, time and sanitise a device, and write a report that ends in PASS or FAIL."""
+    chosen = timed_device(device, threads, instruction_set)
+    from effects.devices import Reference
+    from effects.storage import CheckWritable, WriteFile
+    from spectralmc.proof.suite import CASES
+    from spectralmc.running import run, unwrap
+    from spectralmc.validation.environment import environment
+    from spectralmc.validation.nvidia import tool_results
+    from spectralmc.validation.report import Validation
+
+    unwrap(run(CheckWritable(out, folder=False), Reference()))
+    found = Validation(
+        str(chosen),
+        environment(chosen),
+        [_proved(case, chosen) for case in CASES],
+        benchmarked([], chosen, all_peers),
+        tool_results(chosen),
+    )
+    # Not on the chosen device, which may be what has failed.
+    unwrap(run(WriteFile(out, found.markdown().encode()), Reference()))
+    lines = [*found.faults, f"digest {found.benchmarks.digest}", f"{found.verdict}: see {out}"]
+    status = Status.DIFFERENT if found.faults else Status.DONE
+    return Report("\n".join(lines), found.fields(), status)
+
+
+def _proved(case: str, device: Device) -> Proved:
+    from spectralmc.benchmarks.contest import in_one_line
+    from spectralmc.proof.checking import check
+    from spectralmc.running import run, unwrap
+    from spectralmc.validation.report import Proved
+
+    try:
+        verdict = unwrap(run(check(case), device))
+    except Exception as error:  # whatever it is, it belongs in the report
+        proved = Proved(case, 0, f"failed: {in_one_line(error)}")
+    else:
+        fault = f"DIFFERS in {'; '.join(verdict.differing)}" if verdict.differing else None
+        proved = Proved(case, len(verdict.found), fault)
+    typer.echo(f"proof    {case:<24} {proved.fault or 'same'}", err=True)
+    return proved
