@@ -153,7 +153,9 @@ class _Referee:
                 if taken == next_stop and not isinstance(reply.outcome, Failure):
                     unwrap(drive(Fetch(marker), inner))  # it waits for all the work before it
                     self._stop(taken, time.perf_counter() - self._started)
-                    next_stop += 1 if taken < schedule.warm_up else schedule.turn
+                    next_stop = (
+                        schedule.warm_up if taken < schedule.warm_up else taken + schedule.turn
+                    )
                     self._started = time.perf_counter()
             return reply
 

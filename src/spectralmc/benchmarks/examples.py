@@ -112,7 +112,7 @@ class SignDescent(nn.Module):
             self.recent_loss.lerp_(loss, 0.1)
 
 
-def _custom_loop(device: Device) -> Contest:
+def custom_loop(device: Device) -> Contest:
     stepper, batches = SignDescent(), _points(1)
 
     @program
@@ -135,4 +135,4 @@ def _custom_loop(device: Device) -> Contest:
 def benchmarks(device: Device) -> Iterator[Benchmark]:
     for name, task in TASKS.items():
         yield training_row(f"example-{name}", _TARGETS, task)
-    yield contested("example-custom-loop", _TARGETS, _custom_loop)
+    yield contested("example-custom-loop", _TARGETS, custom_loop)

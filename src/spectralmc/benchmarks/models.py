@@ -58,9 +58,8 @@ class Block(nn.Module):
         parts = self.project(x).chunk(3, -1)
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.merge(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.feed(x)
-        return x + change
+        x = x.add(self.merge(attended.transpose(1, 2).flatten(2)))
+        return x.add(self.feed(x))
 
 
 class Gpt2(nn.Module):

@@ -5,17 +5,15 @@ A workload adds its rows with a function from a device to its `Benchmark`s, list
 
 from __future__ import annotations
 
-import gc
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import final
 
-import torch
 from attrs import frozen
 
 from effects.arrays import digest_of_digests
-from effects.devices import Device, Gpu
+from effects.devices import Device
 from effects.storage import ReadFile
 from spectralmc.benchmarks import examples, operations, overheads, paths, training, uploads
 from spectralmc.benchmarks.contest import in_one_line
@@ -69,15 +67,8 @@ def run_all(
         name, targets = benchmark.name, benchmark.targets
         expected = recorded.get(name, {}).get("digest")
         try:
-            _tidy(device)
             rows.append(Result(name, targets, benchmark.measure(device, others), expected))
         except Exception as error:
             rows.append(Result(name, targets, None, error=in_one_line(error)))
         ended(rows[-1])
     return Results(limits, tuple(rows))
-
-
-def _tidy(device: Device) -> None:
-    gc.collect()
-    if isinstance(device, Gpu):
-        torch.cuda.empty_cache()

@@ -125,7 +125,7 @@ def benchmarks(device: Device) -> Iterator[Benchmark]:
     resnet = Task(
         model=models.resnet18,
         batches=Listed(functools.partial(labelled, (images, 3, 224, 224), 1000), 2),
-        schedule=Schedule(4, 5, 4) if on_gpu else Schedule(2, 5, 1),
+        schedule=Schedule(8, 5, 4) if on_gpu else Schedule(2, 5, 1),
         optimiser="SGD",
         settings={"lr": 0.01, "momentum": 0.9},
     )
@@ -138,7 +138,7 @@ def benchmarks(device: Device) -> Iterator[Benchmark]:
         model=models.Gpt2,
         batches=Listed(functools.partial(text, tokens, 50257), 2),
         loss=next_token_loss,
-        schedule=Schedule(3, 3, 2) if on_gpu else Schedule(2, 3, 1),
+        schedule=Schedule(6, 3, 3) if on_gpu else Schedule(2, 3, 1),
         optimiser="AdamW",
         settings={"lr": 1e-4},
     )
