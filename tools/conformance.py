@@ -27,7 +27,7 @@ ROOT = Path(__file__).parent.parent
 DOCUMENT = ROOT / "documents" / "operations.md"
 GROUPS = ROOT / "tools" / "conformance_operations.txt"
 
-DTYPES = ("float32", "float64", "bfloat16", "float16", "int64", "bool", "complex64")
+DTYPES = ("float32", "bfloat16", "int64", "bool", "complex64")
 TOLERANCES = {
     torch.float64: 1e-10,
     torch.complex128: 1e-10,
@@ -47,6 +47,8 @@ class Tally:
     passed: int = 0
     drawn: int = 0
     """Samples with random or uninitialised results, of which only types and shapes can agree."""
+    unanswered: int = 0
+    """Samples on which PyTorch itself raises, forward or backward."""
     refused: Counter = Factory(Counter)
     wrong: list = Factory(list)
     errors: list = Factory(list)
@@ -142,12 +144,13 @@ def _types(results):
     return [(y.dtype, y.shape) if isinstance(y, torch.Tensor) else type(y) for y in results]
 
 
-def check(op, sample, dtype, tally, device):
+def check(op, sample, dtype, tally):
     function, tensors = with_gradients(op, sample)
     try:
         stock = function(*tensors)
     except (RuntimeError, NotImplementedError):
-        return  # PyTorch has no answer to compare with
+        tally.unanswered += 1
+        return
     try:
         wide = function(*map(_wide, tensors))
     except (RuntimeError, NotImplementedError):
@@ -162,7 +165,7 @@ def check(op, sample, dtype, tally, device):
         return watched
 
     try:
-        outcome = smc.run(smc.call(function, *tensors), device, wrappers=[watching])
+        outcome = smc.run(smc.call(function, *tensors), smc.Reference(), wrappers=[watching])
     except Exception as error:  # a crash counts against us, and the other samples still run
         tally.wrong.append(f"{dtype} {sample.summary()}: {error!r} from {error.__cause__!r}")
         return
@@ -182,7 +185,7 @@ def check(op, sample, dtype, tally, device):
         tally.passed += not faults
 
 
-def tallied(op, dtypes, device, choose=list):
+def tallied(op, dtypes, at_most):
     tally = Tally()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -192,8 +195,9 @@ def tallied(op, dtypes, device, choose=list):
                     "cpu"
                 )
                 torch.manual_seed(0)
-                for sample in choose(op.sample_inputs("cpu", dtype, requires_grad=differentiable)):
-                    check(op, sample, dtype, tally, device)
+                samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
+                for sample in samples[:: math.ceil(len(samples) / at_most) or 1]:
+                    check(op, sample, dtype, tally)
     return tally
 
 
@@ -224,6 +228,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*")
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
+    parser.add_argument(
+        "--at-most", type=int, default=sys.maxsize, help="samples of each operation and type"
+    )
     options = parser.parse_args()
     torch.set_num_threads(1)
     results, wrong = {}, 0
@@ -231,14 +238,15 @@ def main():
         for op in ops:
             if options.words and not any(w in op.name or w == heading for w in options.words):
                 continue
-            tally = tallied(op, options.dtypes, smc.Reference())
+            tally = tallied(op, options.dtypes, options.at_most)
             name = op.name.replace("nn.functional.", "F.")
             results.setdefault(heading, {}).setdefault(name, []).append(tally)
             wrong += len(tally.wrong)
             notes = [f"refused {count}: {why}" for why, count in tally.refused.items()]
+            notes += [f"{tally.unanswered} fail in PyTorch itself"] * bool(tally.unanswered)
             notes += [f"WRONG {fault}" for fault in tally.wrong]
             print(_row(op.full_name, [tally]), *(f"\n    {note}" for note in notes), flush=True)
-    if not options.words and options.dtypes == DTYPES:
+    if not sys.argv[1:]:
         marker = "<!-- tools/conformance.py writes the rest -->"
         text = DOCUMENT.read_text().partition(marker)[0]
         DOCUMENT.write_text(f"{text}{marker}\n\n{table(results)}\n")

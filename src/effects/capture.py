@@ -65,6 +65,9 @@ class Interface(Protocol):
     def state_dict(self, state: Arrays) -> dict[str, Any]:
         """The module's `state_dict`, given its parameters and buffers."""
 
+    def saved_names(self) -> dict[str, tuple[str, bool]]:
+        """For each tensor of the `state_dict`: its name as an input, and whether it is complex."""
+
 
 @final
 @frozen(eq=False)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -187,3 +188,62 @@ def test_a_custom_function_reached_through_a_closure_gives_its_gradient():
     captured = on_reference(smc.Capture(model, (torch.ones(1),), gradients=True, through=loss))
     inputs = {**captured.state, "argument/0": smc.Array.of(np.float32([5]))}
     assert on_reference(evaluate(captured.graph, inputs))["gradient/weight"].data == 7
+
+
+def test_a_hook_on_a_parameter_changes_its_gradient():
+    model = nn.Linear(1, 1, bias=False)
+    model.weight.register_hook(lambda gradient: gradient * 3)
+    captured = on_reference(smc.Capture(model, (torch.ones(1),), gradients=True))
+    inputs = {**captured.state, "argument/0": smc.Array.of(np.float32([5]))}
+    assert on_reference(evaluate(captured.graph, inputs))["gradient/weight"].data == 15
+
+
+@pytest.mark.parametrize("count", [1, 6, 7])
+def test_frequencies_windows_and_triangles(count):
+    def function():
+        wide = {"dtype": torch.float64}
+        return [
+            torch.fft.fftfreq(count, 0.3, **wide),
+            torch.fft.rfftfreq(count, **wide),
+            torch.hann_window(count, **wide),
+            torch.hamming_window(count, False, **wide),
+            torch.hamming_window(count, True, 0.4, **wide),
+            torch.tril_indices(count, 4, -1),
+            torch.triu_indices(4, count, 2),
+        ]
+
+    torch.testing.assert_close(on_reference(smc.call(function)), function(), rtol=0, atol=1e-15)
+
+
+class Entangled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.lock = nn.Linear(6, 6), threading.Lock()
+        self.by_method, self.by_closure = self.inner.forward, lambda x: self.inner(x) * 2
+        self.plain, self.nested = torch.randn(6), {"key": [torch.randn(6)]}
+
+    def forward(self, x):
+        return self.by_method(self.by_closure(x)) * self.plain + self.nested["key"][0]
+
+
+class Spectral(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(4, 3, dtype=torch.cfloat)
+        self.smooth = nn.Conv1d(1, 1, 2, dtype=torch.cfloat)
+
+    def forward(self, x):
+        return self.smooth(self.mix(torch.fft.rfft(x))[:, None]).abs()
+
+
+@pytest.mark.parametrize("make", [Entangled, Spectral])
+def test_odd_attributes_and_complex_weights_train_as_in_pytorch(make):
+    torch.manual_seed(0)
+    model, x = make(), torch.randn(4, 6)
+    trained = on_reference(smc.fit(model, lambda y, _: y.sum(), [(x, None)] * 3, smc.Adam(0.01)))
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(3):
+        optimiser.zero_grad()
+        model(x).sum().backward()
+        optimiser.step()
+    torch.testing.assert_close(trained.state_dict, model.state_dict())

@@ -1,5 +1,7 @@
 """Views and in-place operations mean what they mean in PyTorch, forward and backward."""
 
+import copy
+
 import pytest
 import torch
 from capture.oracle import assert_means_the_same, numbers, on_reference
@@ -77,6 +79,11 @@ def write_through_data(x, y):
     return x * y
 
 
+def write_to_a_deep_copy(x, y):
+    frozen = x.detach()
+    return copy.deepcopy(frozen).zero_() + frozen * y
+
+
 def write_a_complex_part(x, y):
     z = torch.complex(x, x * y)
     z.imag[1] *= 3
@@ -91,6 +98,7 @@ def write_a_complex_part(x, y):
         transpose_in_place,
         write_out,
         write_through_data,
+        write_to_a_deep_copy,
         write_a_complex_part,
     ],
 )

@@ -18,6 +18,14 @@ CONTINUOUS = {
     "uniform_": (lambda: torch.empty(COUNT).uniform_(-2, 3), stats.uniform(-2, 5)),
     "randn": (lambda: torch.randn(COUNT), stats.norm()),
     "randn-complex": (lambda: torch.randn(COUNT, dtype=torch.cfloat).imag, stats.norm(0, 0.5**0.5)),
+    "normal_-complex": (
+        lambda: torch.empty(COUNT, dtype=torch.cfloat).normal_(1, 2).imag,
+        stats.norm(1, 2**0.5),
+    ),
+    "uniform_-complex": (
+        lambda: torch.empty(COUNT, dtype=torch.cfloat).uniform_(-1, 1).imag,
+        stats.uniform(-1, 2),
+    ),
     "normal": (lambda: torch.normal(torch.ones(COUNT), 3), stats.norm(1, 3)),
     "normal_": (lambda: torch.empty(COUNT).normal_(-1, 0.5), stats.norm(-1, 0.5)),
     "exponential_": (lambda: torch.empty(COUNT).exponential_(4), stats.expon(0, 0.25)),

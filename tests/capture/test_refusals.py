@@ -61,6 +61,7 @@ def never_ends(x):
         (lambda x: x.tolist(), "control flow"),
         (lambda x: x.numpy(), "NumPy"),
         (lambda x: x.unique(), "shape of its result depends on the data"),
+        (lambda x: x.tensor_split(x.long()), "reads a tensor's elements"),
         (lambda x: x.to_sparse(), "to_sparse"),
         (lambda x: x.cfloat().tanh(), "complex"),
         (lambda x: nn.utils.rnn.pack_padded_sequence(x[:, None], [2]), "packed sequence"),
@@ -168,6 +169,13 @@ def grows(module, y):
 def test_state_that_a_repeated_step_would_lose_is_refused(change, named):
     capture = smc.Capture(Stateful(change), (torch.ones(1, 2),), gradients=True)
     assert named in str(failure_of(capture))
+
+
+def test_parameters_that_share_memory_are_refused_in_training():
+    model = nn.Sequential(nn.Linear(1, 2), nn.Linear(2, 1))
+    model[1].weight = nn.Parameter(model[0].weight.T)
+    failure = failure_of(smc.Capture(model, (torch.ones(1),), gradients=True))
+    assert "0.weight and 1.weight: they share memory" in str(failure)
 
 
 def bessel(x):

@@ -4,7 +4,8 @@ Tensors are [batch, channels, *space], and weights [out, in / groups, *taps]. Th
 
 - forward: (input channel, *taps);
 - the weight's gradient: (batch, *output positions);
-- the input's gradient: (output channel, *taps), with only the taps that the stride lets reach it.
+- the input's gradient: (output channel, *output positions), with only the windows that have a tap
+  on the element.
 
 Each is in ascending row-major order, and padding takes part as zeros.
 """
@@ -33,7 +34,7 @@ def weight_gradient(gradient: Value, x: Value, axes: Sequence[Sliding], groups: 
         ops.move_axis(gradient, 0, 1), (groups, channels // groups, columns.shape[2])
     )
     shape = (channels, x.shape[1] // groups, *(axis.size for axis in axes))
-    return ops.reshape(ops.matmul(rows, ops.transpose(columns)), shape)
+    return ops.reshape(ops.transpose(ops.matmul(columns, ops.transpose(rows))), shape)
 
 
 def _columns(windows: Value, rank: int, groups: int) -> Value:
@@ -76,12 +77,9 @@ def input_gradient(gradient: Value, weight: Value, axes: Sequence[Sliding], grou
         if len(chosen) == len(axes):
             return _band_product(gradient, weight, axes, groups, chosen)
         pieces = [from_axis([*chosen, band]) for band in _bands(axes[len(chosen)])]
-        return ops.concatenate(pieces, 1 + len(chosen))
+        return ops.concatenate(pieces, 3 + 2 * len(chosen))
 
-    phased = from_axis([])  # [channels, *phases, batch, *q]
-    rank = len(axes)
-    pairs = [each for axis in range(rank) for each in (2 + rank + axis, 1 + axis)]
-    result = ops.transpose(phased, (1 + rank, 0, *pairs))
+    result = from_axis([])
     for position, axis in enumerate(axes):
         result = _interleaved(result, 2 + position, axis)
     return result
@@ -94,18 +92,23 @@ def _band_product(
     groups: int,
     bands: Sequence[tuple[range, int]],
 ) -> Value:
+    """Gives [batch, channels, q, phase, q, phase, ...]."""
     rank, taps = len(axes), [count for _, count in bands]
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
     output_stride, input_stride, *tap_strides = row_major_strides(weight.shape)
     phases = [len(run) for run, _ in bands]
+    last_taps = [
+        run.start + _period(axis) * (count - 1)
+        for axis, (run, count) in zip(axes, bands, strict=True)
+    ]
     rows = ops.view(
         weight,
         (groups, inputs, *phases, outputs, *taps),
         (
             *(output_stride * outputs, input_stride, *tap_strides, output_stride),
-            *(_period(axis) * stride for axis, stride in zip(axes, tap_strides, strict=True)),
+            *(-_period(axis) * stride for axis, stride in zip(axes, tap_strides, strict=True)),
         ),
-        sum(run.start * stride for (run, _), stride in zip(bands, tap_strides, strict=True)),
+        sum(tap * stride for tap, stride in zip(last_taps, tap_strides, strict=True)),
     )
     backwards = [
         Sliding(
@@ -117,13 +120,11 @@ def _band_product(
         )
         for axis, count in zip(axes, taps, strict=True)
     ]
-    windows = unfolded(gradient, backwards)
-    for position in range(rank):
-        windows = ops.flip(windows, 2 + position)
-    columns = _columns(windows, rank, groups)
+    columns = _columns(unfolded(gradient, backwards), rank, groups)
     rows = ops.reshape(rows, (groups, inputs * math.prod(phases), columns.shape[1]))
     shape = (groups * inputs, *phases, gradient.shape[0], *(axis.count for axis in backwards))
-    return ops.reshape(ops.matmul(rows, columns), shape)
+    pairs = [each for axis in range(rank) for each in (2 + rank + axis, 1 + axis)]
+    return ops.transpose(ops.reshape(ops.matmul(rows, columns), shape), (1 + rank, 0, *pairs))
 
 
 def _interleaved(x: Value, position: int, axis: Sliding) -> Value:
@@ -141,7 +142,8 @@ def _interleaved(x: Value, position: int, axis: Sliding) -> Value:
     if axis.dilation == 1 or axis.stride == 1:
         merged = padded(x, position + 1, (0, axis.stride - phases))
         merged = ops.reshape(merged, (*before, landings * axis.stride, *after))
-        return padded(merged, position, (-skipped, axis.length + skipped - merged.shape[position]))
+        shortfall = max(axis.length + skipped - merged.shape[position], 0)
+        return ops.narrow(padded(merged, position, (0, shortfall)), position, skipped, axis.length)
     source = {
         q * axis.stride + phase * axis.dilation - skipped: q * phases + phase
         for q in range(landings)

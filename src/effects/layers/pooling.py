@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from effects.graph import DType, Shape, Value, ops
+from effects.graph.primitives import Pointwise, identity
 from effects.layers.windows import (
+    Place,
+    Sliding,
     Slot,
     Windows,
     gathered,
@@ -13,6 +17,7 @@ from effects.layers.windows import (
     joined,
     sum_over_covering,
     trailing_coordinates,
+    unfolded,
 )
 
 
@@ -24,11 +29,29 @@ def _whole_shape(pooled: Value, axes: Sequence[Windows]) -> Shape:
     return (*pooled.shape[: -len(axes)], *(axis.length for axis in axes))
 
 
-def _members(
-    shape: Shape, axes: Sequence[Windows], slots: Sequence[Slot]
-) -> tuple[list[Value], Value]:
+def _members(x: Value, axes: Sequence[Windows]) -> Callable[..., tuple[Value, Value, Value]]:
+    """Given slots, gives of each window: that element, its position, and whether there is one."""
+    shape = _pooled_shape(x, axes)
     windows = trailing_coordinates(shape, len(axes))
-    return joined([a.element(w, slot) for a, w, slot in zip(axes, windows, slots, strict=True)])
+    sliding = [axis for axis in axes if isinstance(axis, Sliding)]
+    taps = unfolded(x, sliding) if len(sliding) == len(axes) else None
+
+    @functools.cache
+    def place(axis: int, slot: Slot) -> Place:
+        return axes[axis].element(windows[axis], slot)
+
+    @functools.cache
+    def member(*slots: Slot) -> tuple[Value, Value, Value]:
+        positions, present = joined([place(axis, slot) for axis, slot in enumerate(slots)])
+        fixed = [slot for slot in slots if isinstance(slot, int)]
+        if taps is None or len(fixed) < len(slots):
+            return gathered(x, shape, positions), _flat(positions, axes), present
+        element = taps  # a view costs less than a gather
+        for axis, slot in enumerate(fixed, -2 * len(axes)):
+            element = ops.narrow(element, axis, slot, 1)
+        return ops.reshape(element, shape), _flat(positions, axes), present
+
+    return member
 
 
 def _flat(positions: Sequence[Value], axes: Sequence[Windows]) -> Value:
@@ -42,15 +65,21 @@ def max_pool(x: Value, axes: Sequence[Windows]) -> tuple[Value, Value]:
     """The first largest element, or the last NaN, and its int32 position in the pooled axes."""
     shape = _pooled_shape(x, axes)
 
-    def compare(slots: Sequence[Slot], best: Value, where: Value) -> list[Value]:
-        positions, present = _members(shape, axes, slots)
-        element = gathered(x, shape, positions)
-        wins = present & ((element > best) | ops.is_nan(element) | (where < 0))
-        return [ops.select(wins, element, best), ops.select(wins, _flat(positions, axes), where)]
+    member = _members(x, axes)
+    extents = [axis.size for axis in axes]
 
-    start = ops.full(shape, -float("inf") if x.dtype.is_float else 0, x.dtype)
-    best, where = in_order([a.size for a in axes], [start, ops.full(shape, -1, DType.I32)], compare)
-    return best, where
+    def larger(slots: Sequence[Slot], best: Value) -> Value:
+        element, _, present = member(*slots)
+        return ops.select(present & ((element > best) | ops.is_nan(element)), element, best)
+
+    best = in_order(extents, ops.full(shape, identity(Pointwise.MAXIMUM, x.dtype), x.dtype), larger)
+
+    def earlier(slots: Sequence[Slot], where: Value) -> Value:
+        element, position, present = member(*slots)
+        wins = (ops.equal(element, best) & (where < 0)) | ops.is_nan(element)
+        return ops.select(present & wins, position, where)
+
+    return best, in_order(extents, ops.full(shape, -1, DType.I32), earlier)
 
 
 def max_pool_gradient(gradient: Value, where: Value, axes: Sequence[Windows]) -> Value:
@@ -66,12 +95,13 @@ def max_pool_gradient(gradient: Value, where: Value, axes: Sequence[Windows]) ->
 
 def sum_pool(x: Value, axes: Sequence[Windows]) -> Value:
     shape = _pooled_shape(x, axes)
+    member = _members(x, axes)
 
-    def add(slots: Sequence[Slot], total: Value) -> list[Value]:
-        positions, present = _members(shape, axes, slots)
-        return [total + ops.select(present, gathered(x, shape, positions), 0)]
+    def add(slots: Sequence[Slot], total: Value) -> Value:
+        element, _, present = member(*slots)
+        return total + ops.select(present, element, 0)
 
-    return in_order([axis.size for axis in axes], [ops.full(shape, 0, x.dtype)], add)[0]
+    return in_order([axis.size for axis in axes], ops.full(shape, 0, x.dtype), add)
 
 
 def sum_pool_gradient(gradient: Value, axes: Sequence[Windows]) -> Value:

@@ -55,16 +55,16 @@ def resample(x: Value, axis: int, taps: Taps) -> Value:
     shape = (*x.shape[:axis], extent, *x.shape[axis + 1 :])
     coordinates = [ops.coordinate(shape, each) for each in range(len(shape))]
 
-    def add(slots: Sequence[Slot], total: Value) -> list[Value]:
+    def add(slots: Sequence[Slot], total: Value) -> Value:
         (slot,) = slots
         tap = slot if isinstance(slot, Value) else ops.constant(slot, DType.I32)
         position = ops.gather(positions, tap, coordinates[axis])
         term = ops.gather(x, *coordinates[:axis], position, *coordinates[axis + 1 :])
         if taps.weights is not None:
             term = term * ops.gather(ops.table(taps.weights, x.dtype), tap, coordinates[axis])
-        return [total + (ops.select(position < 0, 0, term) if taps.positions.min() < 0 else term)]
+        return total + (ops.select(position < 0, 0, term) if taps.positions.min() < 0 else term)
 
-    return in_order([count], [ops.full(shape, 0, x.dtype)], add)[0]
+    return in_order([count], ops.full(shape, 0, x.dtype), add)
 
 
 def reflecting(length: int, before: int, after: int) -> Taps:

@@ -15,7 +15,7 @@ from attrs import frozen
 from effects.graph import DType, Shape, Value, ops
 from effects.graph.types import row_major_strides
 
-_UNROLLED = 16
+_UNROLLED = 27
 
 Slot: TypeAlias = int | Value
 Place: TypeAlias = tuple[Value, Value]
@@ -158,19 +158,19 @@ def gathered(source: Value, shape: Shape, positions: Sequence[Value]) -> Value:
 
 
 def in_order(
-    extents: Sequence[int], initial: Sequence[Value], body: Callable[..., Sequence[Value]]
-) -> Sequence[Value]:
-    """Apply `body(slots, *carried)` for every tuple of slots, in row-major order."""
+    extents: Sequence[int], start: Value, body: Callable[[Sequence[Slot], Value], Value]
+) -> Value:
+    """Apply `body(slots, carried)` for every tuple of slots, in row-major order."""
     if math.prod(extents) <= _UNROLLED:
         for slots in itertools.product(*map(range, extents)):
-            initial = body(slots, *initial)
-        return initial
+            start = body(slots, start)
+        return start
     divisors = list(zip(row_major_strides(tuple(extents)), extents, strict=True))
-    return ops.loop(
-        math.prod(extents),
-        initial,
-        lambda step, *carried: body([ops.remainder(step / d, n) for d, n in divisors], *carried),
-    )
+
+    def step(number: Value, carried: Value) -> list[Value]:
+        return [body([ops.remainder(number / unit, extent) for unit, extent in divisors], carried)]
+
+    return ops.loop(math.prod(extents), [start], step)[0]
 
 
 def joined(places: Sequence[Place]) -> tuple[list[Value], Value]:
@@ -186,10 +186,10 @@ def sum_over_covering(
     """For each element, the sum from +0 of `term(window)` over the windows that cover it."""
     elements = trailing_coordinates(shape, len(axes))
 
-    def add(slots: Sequence[Slot], total: Value) -> list[Value]:
+    def add(slots: Sequence[Slot], total: Value) -> Value:
         windows, present = joined(
             [a.covering(e, s) for a, e, s in zip(axes, elements, slots, strict=True)]
         )
-        return [total + ops.select(present, term(windows), 0)]
+        return total + ops.select(present, term(windows), 0)
 
-    return in_order([axis.overlap for axis in axes], [ops.full(shape, 0, dtype)], add)[0]
+    return in_order([axis.overlap for axis in axes], ops.full(shape, 0, dtype), add)

@@ -22,7 +22,6 @@ from effects.graph import Graph, Value
 from effects.graph.primitives import Input
 from effects.layers.complex import packed
 from interpreters.capture.conversion import tensor_of
-from interpreters.capture.functions import _first_failed
 from interpreters.capture.initialisers import adapted_initialisers
 from interpreters.capture.recorder import Recorder
 from interpreters.capture.structure import Replacement
@@ -61,8 +60,7 @@ def construct(effect: Construct[M]) -> Blueprint[M]:
     with _without_other_generators(), recording(recorder, definitions), adapted_initialisers():
         built = effect.factory()
     _replace_tensors(built, note)
-    if recorder.checks:
-        outputs["fault"] = _first_failed([holds for holds, _ in recorder.checks])
+    outputs |= recorder.fault_output()
 
     def assemble(arrays: Arrays) -> M:
         @functools.cache  # by identity, so that tied weights stay tied

@@ -11,16 +11,18 @@ from torch.autograd.graph import get_gradient_edge
 
 from effects.capture import Capture, Captured
 from effects.errors import InvalidInput
-from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.graph import Graph, TensorType, Value
 from effects.layers.complex import packed
 from interpreters.capture.closures import restoring_other_modules
 from interpreters.capture.conversion import TORCH_TYPES
 from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_array
 from interpreters.capture.modules import TracedModule
+from interpreters.capture.origins import Origins
 from interpreters.capture.recorder import Recorder
 from interpreters.capture.repeatability import check_repeatable
 from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
+from interpreters.profiler import PROFILER
 from interpreters.refusal import Refusal
 
 
@@ -32,6 +34,8 @@ def capture(effect: Capture) -> Captured:
     with torch.inference_mode(False):
         module = TracedModule(_owner(effect.function), recorder)
         arguments, keywords = _stand_ins(effect, recorder)
+    if PROFILER.get() is not None:
+        recorder.origins = Origins(module.copy)
     function = _on_copy(effect.function, module.copy)
     if effect.through is not None:
         function = functools.partial(effect.through, function)
@@ -55,13 +59,13 @@ def capture(effect: Capture) -> Captured:
         if effect.gradients:
             gradients = _gradients(results, module)
             outputs |= {f"gradient/{n}": packed(recorder.read(g)) for n, g in gradients.items()}
-    if recorder.checks:
-        outputs["fault"] = _first_failed([holds for holds, _ in recorder.checks])
+    outputs |= recorder.fault_output()
     changes = module.changes()
-    graph = Graph.of(outputs | changes)
+    origins = recorder.origins.of if recorder.origins else None
+    graph = Graph.of(outputs | changes, origins)
     lasting = {name: new for name, new in changes.items() if new.type == module.state[name].type}
     captured = Captured(
-        graph if len(lasting) == len(changes) else Graph.of(outputs | lasting),
+        graph if len(lasting) == len(changes) else Graph.of(outputs | lasting, origins),
         module.state | {name: array for name, (array, _) in recorder.constants.items()},
         tuple(fault for _, fault in recorder.checks),
         TorchInterface(returned, module.saved()),
@@ -123,10 +127,3 @@ def _gradients(results: list[torch.Tensor], module: TracedModule) -> dict[str, t
         reason = "it depends on no parameter of the module that requires a gradient"
         raise Refusal(InvalidInput("the loss", reason))
     return gradients
-
-
-def _first_failed(checks: list[Value]) -> Value:
-    fault = ops.constant(-1, DType.I32)
-    for position, holds in reversed(list(enumerate(checks))):
-        fault = ops.select(holds, fault, position)
-    return fault

@@ -64,6 +64,10 @@ class TorchInterface:
         filled: dict[str, Any] = _filled(copy.copy(self.saved), state)
         return filled
 
+    def saved_names(self) -> dict[str, tuple[str, bool]]:
+        slots = {key: each for key, each in self.saved.items() if isinstance(each, Slot)}
+        return {key: (slot.name, slot.dtype.is_complex) for key, slot in slots.items()}
+
 
 def _bound(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Bound:
     arrays: dict[str, Array] = {}

@@ -15,7 +15,7 @@ from effects.graph import Value
 from effects.layers.complex import packed
 from interpreters.capture.interface import Slot
 from interpreters.capture.recorder import Recorder
-from interpreters.capture.structure import Replacement
+from interpreters.capture.structure import Replacement, leaves_in
 from interpreters.refusal import Refusal
 
 
@@ -69,9 +69,11 @@ class TracedModule:
         found: list[tuple[str, torch.Tensor]] = []
         for path, module in self.copy.named_modules():
             for name, attribute in (vars(module) | module._buffers).items():
-                held: list[object] = []
-                if name != "_buffers":
-                    Replacement((torch.Tensor, torch.nn.Module), held.append)(attribute)
+                held = (
+                    []
+                    if name == "_buffers"
+                    else leaves_in(attribute, (torch.Tensor, torch.nn.Module))
+                )
                 found += [
                     (f"{path}.{name}".lstrip("."), each)
                     for each in held

@@ -20,7 +20,7 @@ from effects.errors import InvalidInput
 from effects.graph import DType, GraphError, Shape, TensorType, Value, ops
 from effects.graph.primitives import Table
 from effects.graph.value import apply
-from effects.layers.complex import Complex, Number
+from effects.layers.complex import Complex, Number, packed
 from effects.numerics.philox import Key
 from interpreters.capture import peeking
 from interpreters.capture.aliases import Alias, Lens, viewing
@@ -28,11 +28,12 @@ from interpreters.capture.ambient import next_stream
 from interpreters.capture.conversion import array_of, is_representable, part_type
 from interpreters.capture.locations import Locations
 from interpreters.capture.lowering import Operation, fitted, involves_complex, lowered
+from interpreters.capture.origins import Origins
 from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
 from interpreters.capture.structure import map_arguments, tensors_in
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_MOST_REPEATS = 1000
+_MOST_REPEATS = 100
 """A loop on a made-up answer may never end, so one line is refused only this many times."""
 
 
@@ -55,6 +56,7 @@ class Recorder(TorchDispatchMode):
         self.refused: Counter[Unsupported] = Counter()
         self.checks: list[tuple[Value, InvalidInput]] = []
         self.locations = Locations()
+        self.origins: Origins | None = None
         self._definitions = definitions
         # Keyed by identity. Each entry holds its tensor, so that no identity is used twice.
         self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
@@ -76,6 +78,9 @@ class Recorder(TorchDispatchMode):
         stand_in = self.input(name, array.type, real.dtype)
         with torch._C.DisableTorchFunction():
             stand_in.requires_grad_(real.requires_grad and real.is_leaf)
+            for hook in (real._backward_hooks or {}).values() if stand_in.requires_grad else ():
+                stand_in.register_hook(hook)  # type: ignore[no-untyped-call]
+        vars(stand_in)["_is_param"] = isinstance(real, torch.nn.Parameter)
         self._stand_ins[id(real)] = real, stand_in
         return array, stand_in
 
@@ -97,13 +102,20 @@ class Recorder(TorchDispatchMode):
 
     def key(self) -> Key:
         seed, step = (ops.placeholder(name, DType.U64) for name in ("seed", "step"))
-        return Key(seed, step, next_stream() % (1 << 31))
+        return Key(seed, step, next_stream())
 
     def require(self, operation: str, holds: Value, otherwise: str) -> None:
         holds = ops.reduce_all(holds)
         if not peeking.constant_elements(holds):
             fault = InvalidInput(f"{operation} at {self.locations.current()}", otherwise)
             self.checks.append((holds, fault))
+
+    def fault_output(self) -> dict[str, Value]:
+        """The graph's output `fault`, if there is anything to check."""
+        fault = ops.constant(-1, DType.I32)
+        for position, (holds, _) in reversed(list(enumerate(self.checks))):
+            fault = ops.select(holds, fault, position)
+        return {"fault": fault} if self.checks else {}
 
     def refuse(self, operation: str, reason: str) -> None:
         """Note it and go on, so that one failure can list everything."""
@@ -178,6 +190,9 @@ class Recorder(TorchDispatchMode):
             raise
         except Exception as error:
             raise RuleFailed(f"the rule for {func} failed") from error
+        if self.origins is not None:
+            made = [packed(self.read(tensor)) for tensor in tensors_in(results)]
+            self.origins.note(name, self.locations.current(), made)
         return returned
 
     def _lower(self, operation: Operation, call: _Call, shapes: Mapping[int, object]) -> None:

@@ -26,6 +26,7 @@ def check_repeatable(
     replaced_elsewhere: Sequence[str],
     next_loss: Callable[[], Value],
 ) -> None:
+    _check_distinct(module)
     changing = [f"the attribute {name}" for name in module.changed_numbers()]
     changing += [f"{name}, outside the model" for name in replaced_elsewhere]
     changing += [
@@ -39,6 +40,15 @@ def check_repeatable(
     changing = changing or _remembered(module, recorder, next_loss)
     if changing:
         raise Refusal(InvalidInput(changing[0], _ADVICE))
+
+
+def _check_distinct(module: TracedModule) -> None:
+    """Two parameters on one memory would be updated apart here, and together in PyTorch."""
+    owners: dict[int, str] = {}
+    for name, (_, real) in module.trainable.items():
+        if real.numel() and owners.setdefault(real.data_ptr(), name) != name:
+            reason = "they share memory: tie them by using one Parameter in both places"
+            raise Refusal(InvalidInput(f"{owners[real.data_ptr()]} and {name}", reason))
 
 
 def _remembered(

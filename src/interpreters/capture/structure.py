@@ -115,6 +115,17 @@ def _fields(node: object) -> dict[str, object]:
     return {name: getattr(node, name) for name in slots} | dict(getattr(node, "__dict__", {}))
 
 
+def leaves_in(node: object, leaves: tuple[type, ...]) -> list[object]:
+    found: list[object] = []
+
+    def note(leaf: object) -> object:
+        found.append(leaf)
+        return leaf
+
+    Replacement(leaves, note)(node)
+    return found
+
+
 def map_arguments(replace: Callable[[torch.Tensor], object], argument: Any) -> Any:
     """The quick form, for what torch's own functions take: tensors in plain lists and tuples."""
     if isinstance(argument, torch.Tensor):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from effects.capture import Definitions, NotCapturable
+from effects.capture import Definitions, NotCapturable, Unsupported
 from effects.errors import InvalidInput
 from interpreters.capture.ambient import fixed_settings
 from interpreters.capture.composites import composites
@@ -13,6 +13,9 @@ from interpreters.capture.interception import Interceptor
 from interpreters.capture.locations import where_raised
 from interpreters.capture.recorder import Recorder, RuleFailed
 from interpreters.refusal import Refusal
+
+_READS_MEMORY = "its data is not allocated yet"
+"""What PyTorch says when its C++ reaches past the dispatcher for a stand-in's elements."""
 
 
 @contextmanager
@@ -25,6 +28,9 @@ def recording(recorder: Recorder, definitions: Definitions) -> Iterator[None]:
     except (RuleFailed, Refusal):
         raise
     except Exception as error:  # the user's code may raise anything
+        if _READS_MEMORY in str(error) and not recorder.refused:
+            reason = "it reads a tensor's elements on the host: use Python numbers, or torch.stack"
+            recorder.refused[Unsupported("an operation", where_raised(error), reason)] += 1
         # After a refusal the code ran on made-up answers, so its errors mean nothing.
         if not recorder.refused:
             reason = f"{type(error).__name__}: {error}\n    at {where_raised(error)}"

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from effects.capture import Definitions
-from interpreters.capture.composites import attention, lookups, recurrent
+from interpreters.capture.composites import attention, recurrent, simple
 from interpreters.capture.recorder import Recorder
 
 
@@ -16,10 +16,11 @@ def composites(recorder: Recorder) -> Definitions:
     return {
         functional.scaled_dot_product_attention: functools.partial(attention.attend, recorder),
         functional.multi_head_attention_forward: attention.multi_head_attention,
-        torch.Tensor.__setitem__: lookups.set_item,
-        functional.bilinear: lookups.bilinear,
-        functional.embedding_bag: functools.partial(lookups.embedding_bag, recorder),
-        functional.one_hot: functools.partial(lookups.one_hot, recorder),
+        torch.Tensor.__deepcopy__: simple.deep_copy,
+        torch.Tensor.__setitem__: simple.set_item,
+        functional.bilinear: simple.bilinear,
+        functional.embedding_bag: functools.partial(simple.embedding_bag, recorder),
+        functional.one_hot: functools.partial(simple.one_hot, recorder),
         torch._pack_padded_sequence: functools.partial(recurrent.refuse_packed, recorder),
         **recurrent.definitions(recorder),
     }

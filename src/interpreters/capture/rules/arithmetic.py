@@ -24,7 +24,7 @@ def sign(x: Value) -> Value:
 
 def _divide(x: Value, y: Value, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
-        return _floor_divide(x, y)
+        return floor_divide(x, y)
     return ops.truncate(x / y) if rounding_mode == "trunc" and x.dtype.is_float else x / y
 
 
@@ -41,7 +41,7 @@ def _remainder(x: Value, y: Value) -> Value:
     return ops.select(_opposes(left_over, y), left_over + y, left_over)
 
 
-def _floor_divide(x: Value, y: Value) -> Value:
+def floor_divide(x: Value, y: Value) -> Value:
     """Python's rule: the floor of the exact quotient, which `floor(x / y)` can miss by one."""
     left_over = _fmod(x, y)
     quotient = (x - left_over) / y - _opposes(left_over, y).astype(x.dtype)
@@ -167,7 +167,7 @@ _LINEAR: dict[str, Callable[..., Value]] = {
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "mul": operator.mul,
     "div": _divide,
-    "floor_divide": _floor_divide,
+    "floor_divide": floor_divide,
     "remainder": _remainder,
     "fmod": _fmod,
     "reciprocal": lambda x: 1 / x,

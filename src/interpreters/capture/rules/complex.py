@@ -16,7 +16,7 @@ from effects.layers.complex import Complex, Number, bilinear, each_part, packed,
 from effects.layers.fourier import fourier, inverse_real
 from effects.numerics import functions as f
 from effects.numerics import philox
-from interpreters.capture.rules import arithmetic, creation, products, reductions
+from interpreters.capture.rules import arithmetic, creation, products, random, reductions
 from interpreters.capture.rules.rule import Call, Kind, NotSupported, number, table
 
 
@@ -146,6 +146,15 @@ def _normal(call: Call, _: object) -> Complex:
     return Complex.from_pairs(pairs * math.sqrt(0.5))
 
 
+def _drawing_parts(name: str, scale: float) -> Callable[..., Complex]:
+    """The real rule for each part in turn, with its last setting scaled."""
+
+    def rule(call: Call, x: Complex, first: float, second: float) -> Complex:
+        return each_part(lambda p: random.RULES[name].function(call, p, first, second * scale), x)
+
+    return rule
+
+
 def _conjugated(x: Number) -> Number:
     return x.conjugate() if isinstance(x, Complex) else x
 
@@ -210,6 +219,11 @@ COMPLEX_RULES = (
                 call, _magnitude(Complex.of(z)), *settings
             ),
             "randn randn_like": _normal,
+            "normal.default": _drawing_parts("normal.default", math.sqrt(0.5)),
+            "uniform": _drawing_parts("uniform", 1),
+            "rand rand_like": lambda call, _: Complex.from_pairs(
+                philox.uniform(call.key(), (*call.shape, 2), call.dtype)
+            ),
             "_fft_c2c": _transform,
             "_fft_r2c": _from_real,
             "_fft_c2r": _to_real,

@@ -9,6 +9,7 @@ from typing import Any
 from effects.graph import DType, Shape, Value, ops
 from effects.graph.primitives import Pointwise, identity
 from effects.graph.types import broadcast_shapes
+from interpreters.capture.rules.arithmetic import floor_divide
 from interpreters.capture.rules.reductions import norm
 from interpreters.capture.rules.rule import (
     Call,
@@ -100,11 +101,10 @@ def _reduced(
     result = write(base, new, fold)
     if reduce != "mean":
         return result
-    if not result.dtype.is_float:
-        raise NotSupported("the mean of integers is not supported")
     start = ops.full(base.shape, include_self, DType.I32)
     counts = write(start, ops.constant(1, DType.I32), Pointwise.ADD)
-    return result / ops.maximum(counts, 1).astype(result.dtype)
+    divisor = ops.maximum(counts, 1).astype(result.dtype)
+    return result / divisor if result.dtype.is_float else floor_divide(result, divisor)
 
 
 def _writing(

@@ -29,6 +29,8 @@ def _sliding(rank: int, whole: Shape, pooled: Shape, *settings: Setting) -> list
 def _convolution(call: Call, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
     *geometry, transposed, _, groups = settings
     rank = len(x.shape) - 2
+    if not call.dtype.is_float:
+        raise NotSupported("it is not supported for integers")
     if x.dtype is not weight.dtype or x.shape[1] != (
         weight.shape[0] if transposed else weight.shape[1] * groups
     ):

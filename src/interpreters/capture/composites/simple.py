@@ -1,4 +1,4 @@
-"""Bags of embeddings, one-hot codes, masked assignment and bilinear forms, in simpler terms."""
+"""Bags of embeddings, one-hot codes, masked assignment and the like, in simpler terms."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ def set_item(x: Tensor, index: Any, value: Any) -> None:
         x[index] = value
     else:
         x.copy_(filled)
+
+
+def deep_copy(x: Tensor, _memo: object) -> Tensor:
+    return x.detach().clone().requires_grad_(x.requires_grad)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
