@@ -30,8 +30,8 @@ class Block(nn.Module):
         query, key, value = self.project(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.feed_forward(x)
-        return x + change
+        output: Tensor = x + self.feed_forward(x)
+        return output
 
 
 class Transformer(nn.Module):
