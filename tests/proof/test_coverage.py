@@ -1,9 +1,10 @@
-"""What the suite reaches, read off its graphs and plans. Nothing is compiled or run here."""
+"""What the suite reaches, read off its graphs and plans. Nothing is compiled here."""
 
 import numpy as np
 import pytest
 from returns.result import Success
 
+import spectralmc as smc
 from effects.compute import Infer, TrainStep
 from effects.graph import DType
 from effects.graph import primitives as p
@@ -79,7 +80,7 @@ def test_every_function_and_distribution_has_an_output():
 
 
 @pytest.mark.parametrize("name", ["scans", "folds", "loops", "state-in-place", "distributions"])
-def test_results_are_not_drowned_in_nans(run, name):
+def test_results_are_not_drowned_in_nans(name):
     """A NaN or an infinity would hide every wrong bit before it."""
-    for output, array in run(CASES[name]).items():
+    for output, array in smc.unwrap(smc.run(CASES[name], smc.Reference())).items():
         assert "corners" in output or np.isfinite(array.data).all(), output

@@ -10,7 +10,7 @@ from spectralmc.proof import checking
 from spectralmc.proof.checking import check, committed
 from spectralmc.proof.suite import CASES
 
-SLOW_TO_COMPILE = {"products-float64", "distributions", "sorts", "heston"}
+SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
 SLOW_ON_REFERENCE = {"products-float32", "products-float64", "mlp", "heston"}
 
 
