@@ -8,8 +8,10 @@ from typing import TypeAlias
 from effects.capture import CaptureEffect
 from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
 from effects.data import DataEffect
+from effects.process import ProcessEffect
 from effects.program import Reply
 from effects.storage import StorageEffect
+from effects.workers import Merge, WorkerEffect
 
 AnyEffect: TypeAlias = (
     Place
@@ -21,6 +23,9 @@ AnyEffect: TypeAlias = (
     | CaptureEffect
     | DataEffect
     | StorageEffect
+    | ProcessEffect
+    | WorkerEffect
+    | Merge
 )
 
 Interpreter: TypeAlias = Callable[[AnyEffect], Reply]

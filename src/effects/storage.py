@@ -48,4 +48,51 @@ class CheckWritable(Effect[None, StorageFailed]):
     folder: bool
 
 
-StorageEffect: TypeAlias = ReadFile | WriteFile | WriteFolder | CheckWritable
+@final
+@frozen
+class AppendFile(Effect[None, StorageFailed]):
+    """Add to the end of a file. Unlike the other writes, a crash may leave part of it."""
+
+    path: PurePath
+    data: bytes = field(repr=False)
+    durably: bool
+
+
+@final
+@frozen
+class ListFolder(Effect[Mapping[str, bool], StorageFailed]):
+    """Each name in a folder, and whether it is a symbolic link. A missing folder is empty."""
+
+    path: PurePath
+
+
+@final
+@frozen
+class DiscardFolder(Effect[None, StorageFailed]):
+    """Take a folder away at one stroke: for good, or to the name `keep_as` beside it."""
+
+    path: PurePath
+    keep_as: str | None = None
+
+
+@final
+@frozen
+class LockFolder(Effect[None, StorageFailed]):
+    """Be a folder's only writer until the run ends, and clear what killed ones left half done."""
+
+    path: PurePath
+
+
+LOCK_FILE = ".lock"
+DRAFT_SUFFIX = ".partial"
+
+StorageEffect: TypeAlias = (
+    ReadFile
+    | WriteFile
+    | WriteFolder
+    | CheckWritable
+    | AppendFile
+    | ListFolder
+    | DiscardFolder
+    | LockFolder
+)

@@ -13,11 +13,24 @@ from typing import assert_never
 
 from effects.errors import StorageFailed
 from effects.program import Reply
-from effects.storage import CheckWritable, ReadFile, StorageEffect, WriteFile, WriteFolder
+from effects.storage import (
+    DRAFT_SUFFIX,
+    LOCK_FILE,
+    AppendFile,
+    CheckWritable,
+    DiscardFolder,
+    ListFolder,
+    LockFolder,
+    ReadFile,
+    StorageEffect,
+    WriteFile,
+    WriteFolder,
+)
+from interpreters.locks import Locks
 from interpreters.refusal import Refusal, answered
 
 
-def perform(effect: StorageEffect, *, dry: bool) -> Reply:
+def perform(effect: StorageEffect, locks: Locks, *, dry: bool) -> Reply:
     """A dry run reads files, and only checks where it would write."""
     path = Path(effect.path)
     match effect:
@@ -29,6 +42,14 @@ def perform(effect: StorageEffect, *, dry: bool) -> Reply:
             return effect.reply(answered(lambda: _write_folder(path, files, dry), StorageFailed))
         case CheckWritable(folder=folder):
             return effect.reply(answered(lambda: _check_writable(path, folder), StorageFailed))
+        case AppendFile():
+            return effect.reply(answered(lambda: _append(path, effect, dry), StorageFailed))
+        case ListFolder():
+            return effect.reply(answered(lambda: _list(path), StorageFailed))
+        case DiscardFolder(keep_as=name):
+            return effect.reply(answered(lambda: _discard(path, name, dry), StorageFailed))
+        case LockFolder():
+            return effect.reply(answered(lambda: _lock(path, locks, dry), StorageFailed))
         case _:
             assert_never(effect)
 
@@ -87,21 +108,64 @@ def _write_folder(path: Path, files: Mapping[str, bytes], dry: bool) -> None:
             _sync_folder(draft)
 
 
+def _append(path: Path, effect: AppendFile, dry: bool) -> None:
+    if not dry:
+        with _naming(path), path.open("ab") as file:
+            file.write(effect.data)
+            file.flush()
+            if effect.durably:
+                os.fsync(file.fileno())
+
+
+def _list(path: Path) -> dict[str, bool]:
+    with _naming(path):
+        entries = sorted(path.iterdir()) if path.exists() else []
+        return {entry.name: entry.is_symlink() for entry in entries}
+
+
+def _discard(path: Path, keep_as: str | None, dry: bool) -> None:
+    if not dry:
+        with _naming(path):
+            moved = path.rename(path.with_name(keep_as) if keep_as else _draft_beside(path))
+        if not keep_as:
+            _remove(moved)
+
+
+def _lock(path: Path, locks: Locks, dry: bool) -> None:
+    _check_writable(path / LOCK_FILE, folder=False)
+    if not dry:
+        with _naming(path / LOCK_FILE):
+            path.mkdir(parents=True, exist_ok=True)
+            _sync_folder(path.resolve().parent)
+            if not locks.acquire(path / LOCK_FILE):
+                raise _refusal(path, "another run is writing to this folder")
+            for draft in path.glob("." + "[0-9a-f]" * 16 + DRAFT_SUFFIX):
+                _remove(draft)
+
+
+def _draft_beside(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(8)}{DRAFT_SUFFIX}")
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir() and not draft.is_symlink():
+        shutil.rmtree(draft, ignore_errors=True)
+    else:
+        draft.unlink(missing_ok=True)
+
+
 @contextmanager
 def _appearing_whole(path: Path) -> Iterator[Path]:
     """A name beside `path` to build under. One rename publishes it; any exception removes it."""
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
+    draft = _draft_beside(target)
     try:
         yield draft
         draft.replace(target)
         _sync_folder(target.parent)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        else:
-            draft.unlink(missing_ok=True)
+        _remove(draft)
 
 
 def _write_durably(path: Path, data: bytes) -> None:

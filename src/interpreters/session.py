@@ -18,12 +18,18 @@ from effects.compute import (
 from effects.data import DataEffect
 from effects.devices import Cpu, Cuda, Device, Gpu, Pageable, Reference, Rocm, TransferPolicy, home
 from effects.interpreter import AnyEffect
+from effects.process import ProcessEffect
 from effects.program import Reply
+from effects.sharding.stages import OTHER
 from effects.storage import StorageEffect
+from effects.workers import DEFAULT_TIMEOUT_SECONDS, Merge, WorkerEffect
 from interpreters import files
 from interpreters.engine import Engine
+from interpreters.locks import Locks
+from interpreters.process import Process
 from interpreters.refusal import answered
-from interpreters.tensors import Tensors
+from interpreters.tensors import Tensors, prefixed
+from interpreters.workers import Workers
 
 if TYPE_CHECKING:
     from interpreters.data import Feeds
@@ -53,18 +59,29 @@ class Session:
     """`dry` says that the engine computes nothing, and that no file is to be written."""
 
     def __init__(
-        self, device: Device, engine: Engine, policy: TransferPolicy, *, dry: bool = False
+        self,
+        device: Device,
+        engine: Engine,
+        policy: TransferPolicy,
+        *,
+        dry: bool = False,
+        worker_timeout: float = DEFAULT_TIMEOUT_SECONDS,
     ) -> None:
         self._device = device
         self._engine = engine
         self._tensors = Tensors(engine, home(device), policy)
         self._dry = dry
         self._feeds: Feeds | None = None
+        self._locks = Locks()
+        self._process = Process(device, dry=dry)
+        self._workers = Workers(device, self._tensors, worker_timeout, dry=dry)
 
     def close(self) -> None:
-        """End the threads and processes that load data."""
+        """End the threads and processes that load data, and give back locks and signals."""
         if self._feeds is not None:
             self._feeds.close()
+        self._locks.release()
+        self._process.release()
 
     def perform(self, effect: AnyEffect) -> Reply:
         tensors = self._tensors
@@ -82,10 +99,18 @@ class Session:
                 return effect.reply(answered(lambda: tensors.transfer(held, to), TransferError))
             case Initialise():
                 return effect.reply(answered(lambda: self._initialise(effect), ComputeError))
+            case Merge(graph=graph, tensors=held):
+                other = [prefixed(OTHER, effect.other)]
+                merged = answered(lambda: tensors.train_step(graph, held, other), ComputeError)
+                return effect.reply(merged)
         if isinstance(effect, DataEffect):
             return (self._feeds or self._open_feeds()).perform(effect)
         if isinstance(effect, StorageEffect):
-            return files.perform(effect, dry=self._dry)
+            return files.perform(effect, self._locks, dry=self._dry)
+        if isinstance(effect, ProcessEffect):
+            return self._process.perform(effect)
+        if isinstance(effect, WorkerEffect):
+            return self._workers.perform(effect)
         from interpreters import capture  # late, because it imports torch
 
         return capture.perform(effect)

@@ -14,11 +14,16 @@ from effects.errors import (
     TransferRejected,
     WrongPlacement,
 )
+from effects.workers import WorkerLost
+from spectralmc.runs.driver import Interrupted
+from spectralmc.runs.encoding import Damaged
 from spectralmc.training.loop import NotFinite
 
 __all__ = [
+    "Damaged",
     "DeviceUnavailable",
     "Error",
+    "Interrupted",
     "InvalidInput",
     "LoadFailed",
     "NotCapturable",
@@ -29,5 +34,6 @@ __all__ = [
     "StorageFailed",
     "ToolchainUnavailable",
     "TransferRejected",
+    "WorkerLost",
     "WrongPlacement",
 ]

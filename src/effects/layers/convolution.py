@@ -28,7 +28,7 @@ def convolution(x: Value, weight: Value, axes: Sequence[Sliding], groups: int) -
 
 
 def weight_gradient(gradient: Value, x: Value, axes: Sequence[Sliding], groups: int) -> Value:
-    columns = _columns(unfolded(x, axes), len(axes), groups)
+    columns = _columns(unfolded(ops.afresh(x), axes), len(axes), groups)
     channels = gradient.shape[1]
     rows = ops.reshape(
         ops.move_axis(gradient, 0, 1), (groups, channels // groups, columns.shape[2])

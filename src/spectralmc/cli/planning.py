@@ -8,14 +8,16 @@ from typing import TypeVar, final
 from attrs import evolve, frozen
 
 from effects.devices import ComputePolicy, Device, Reference, TransferPolicy
-from effects.program import Action, Steps, program
+from effects.program import Action
 from effects.records import DryRun
-from effects.storage import CheckWritable
+from effects.workers import DEFAULT_TIMEOUT_SECONDS
 from spectralmc import pricing
+from spectralmc.cli.launching import is_first_worker, own_device
 from spectralmc.cli.options import InstructionSet, chosen_device, chosen_policy
 from spectralmc.cli.progress import training_progress
 from spectralmc.pricing.run_file import read_run_file
 from spectralmc.running import dry_run, run, unwrap
+from spectralmc.runs.keeper import Checkpoints
 
 T = TypeVar("T")
 
@@ -28,21 +30,21 @@ class Plan:
     device: Device
     policy: ComputePolicy
     transfers: TransferPolicy
+    worker_timeout: float = DEFAULT_TIMEOUT_SECONDS
 
-    @program
-    def training(self, out: Path | None) -> Steps[pricing.Pricer, object]:
-        if out is not None:
-            yield from CheckWritable(out, folder=True)
-        pricer = yield from pricing.train(self.settings, stop_after=self.stop_after)
-        if out is not None:
-            yield from pricing.save(pricer, out)
-        return pricer
+    def training(self, checkpoints: Checkpoints | None) -> Action[pricing.Pricer, object]:
+        return pricing.train(self.settings, stop_after=self.stop_after, checkpoints=checkpoints)
 
     def run(self, action: Action[T, object]) -> T:
         steps = len(range(self.settings.training.steps)[: self.stop_after])
         with training_progress(steps) as bar:
             outcome = run(
-                action, self.device, policy=self.policy, transfers=self.transfers, wrappers=[bar]
+                action,
+                self.device,
+                policy=self.policy,
+                transfers=self.transfers,
+                wrappers=[bar] if is_first_worker() else [],
+                worker_timeout=self.worker_timeout,
             )
         return unwrap(outcome)
 
@@ -66,7 +68,7 @@ def planned(
     return Plan(
         read.settings if seed is None else evolve(read.settings, seed=seed),
         stop_after,
-        chosen_device(name, threads or execution.threads, instruction_set),
+        chosen_device(own_device(name), threads or execution.threads, instruction_set),
         chosen_policy(require_gpu or execution.require_gpu),
         TransferPolicy(host_cap_bytes=execution.host_cap_bytes),
     )

@@ -16,20 +16,20 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from effects.compute import Fetch, TrainStep
+from effects.compute import TrainStep
 from effects.interpreter import AnyEffect, Interpreter, Wrapper
+from effects.process import ReportLosses
 from effects.program import Reply
-from spectralmc.training.step import RING, RINGS
 
 LINES_IN_A_LOG = 10
 
 
 @contextmanager
-def training_progress(steps: int) -> Iterator[Wrapper]:
+def training_progress(steps: int | None, label: str = "training") -> Iterator[Wrapper]:
     """It appears with the first step, and fetches nothing that the program does not."""
     console = Console(stderr=True)
     bar = Progress(
-        TextColumn("training"),
+        TextColumn(label),
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.description}"),
@@ -45,8 +45,12 @@ def training_progress(steps: int) -> Iterator[Wrapper]:
     def show_loss(loss: float) -> None:
         nonlocal logged
         bar.update(task, description=f"loss {loss:.3e}")
-        if not console.is_interactive and (due := taken * LINES_IN_A_LOG // steps) > logged:
-            console.print(f"training {taken}/{steps} loss {loss:.3e}", highlight=False)
+        if (
+            steps
+            and not console.is_interactive
+            and (due := taken * LINES_IN_A_LOG // steps) > logged
+        ):
+            console.print(f"{label} {taken}/{steps} loss {loss:.3e}", highlight=False)
             logged = due
 
     def wrap(inner: Interpreter) -> Interpreter:
@@ -54,16 +58,17 @@ def training_progress(steps: int) -> Iterator[Wrapper]:
             nonlocal taken
             reply = inner(effect)
             if isinstance(reply.outcome, Success):
-                answer = reply.outcome.unwrap()
                 if isinstance(effect, TrainStep):
-                    if not taken and console.is_interactive:
+                    if console.is_interactive and not bar.live.is_started:
                         bar.start_task(task)
                         bar.start()
                     taken += 1
                     bar.update(task, completed=taken)
-                elif isinstance(effect, Fetch) and effect.names == RINGS:
-                    assert isinstance(answer, dict)
-                    show_loss(answer[RINGS[0]].data[: min(taken, RING)].mean())
+                elif isinstance(effect, ReportLosses):
+                    taken = effect.first_step + len(effect.losses)
+                    bar.update(task, completed=taken)
+                    if effect.losses:
+                        show_loss(sum(effect.losses) / len(effect.losses))
             return reply
 
         return perform

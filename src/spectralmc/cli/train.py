@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from attrs import evolve
 
+from spectralmc.cli.launching import from_first_worker
 from spectralmc.cli.options import (
     DeviceOption,
     InstructionSetOption,
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 def train(
     run_file: Annotated[Path, typer.Argument(metavar="RUN.toml", help="The run's settings.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder to make: new, or empty.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder: new or empty, unless resumed."),
     ] = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
@@ -33,21 +36,47 @@ def train(
     seed: SeedOption = None,
     stop_after: StopAfterOption = None,
     require_gpu: RequireGpuOption = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the newest good checkpoint, if any.")
+    ] = False,
+    checkpoint_every: Annotated[
+        int | None, typer.Option(metavar="STEPS", min=1, help="By default 2000.")
+    ] = None,
+    keep_last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Checkpoints to keep; by default 3.")
+    ] = None,
+    worker_timeout: Annotated[
+        int | None,
+        typer.Option(metavar="SECONDS", min=1, help="The wait for another worker; by default 300."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list the effects, placements and transfers.")
     ] = False,
 ) -> Report:
     """Train a pricer on simulated paths."""
     from spectralmc.cli.planning import planned
+    from spectralmc.running import Failed
+    from spectralmc.runs.driver import Interrupted
+    from spectralmc.runs.keeper import DEFAULT_INTERVAL, DEFAULT_KEPT, Checkpoints
 
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
+    plan = evolve(plan, worker_timeout=worker_timeout or plan.worker_timeout)
+    every, keep = checkpoint_every or DEFAULT_INTERVAL, keep_last or DEFAULT_KEPT
+    training = plan.training(out and Checkpoints(out, every=every, keep=keep, resume=resume))
     if dry_run:
-        return _rehearsal_report(plan.rehearse(plan.training(out)), str(plan.device))
+        return from_first_worker(_rehearsal_report(plan.rehearse(training), str(plan.device)))
     if out is None:
         refuse("--out", "name the run folder to make")
-    pricer = plan.run(plan.training(out))
+    try:
+        pricer = plan.run(training)
+    except Failed as failed:
+        error, status = failed.error, Status.REFUSED
+        fields = complain(error)
+        if isinstance(error, Interrupted):
+            status, fields["step"] = Status(128 + error.signal), error.step
+        return from_first_worker(Report("", fields, status))
     steps = plan.settings.training.steps
-    return Report(
+    report = Report(
         f"Trained {pricer.step:,} of {steps:,} steps on {plan.device}, into {out}\n"
         f"digest {pricer.digest}",
         {
@@ -60,6 +89,7 @@ def train(
             "out": str(out),
         },
     )
+    return from_first_worker(report)
 
 
 def _rehearsal_report(rehearsal: DryRun, device: str) -> Report:

@@ -4,7 +4,7 @@ Each function gives a program for `spectralmc.run`. torch is imported only once 
 so that a bad run file is refused at once.
 """
 
-from spectralmc.pricing.pricer import Pricer, load, save
+from spectralmc.pricing.pricer import Pricer, load
 from spectralmc.pricing.prices import price
 from spectralmc.pricing.run_file import read_settings
 from spectralmc.pricing.settings import (
@@ -24,6 +24,5 @@ __all__ = [
     "load",
     "price",
     "read_settings",
-    "save",
     "train",
 ]

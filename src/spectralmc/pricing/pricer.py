@@ -7,24 +7,27 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, final
 
 import numpy as np
-from attrs import asdict, field, frozen
+from attrs import field, frozen
 from numpy.typing import NDArray
 
-from effects.arrays import Array, Arrays, digest
-from effects.errors import InvalidInput, StorageFailed
+from effects.arrays import Arrays, digest
+from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
-from effects.program import Action, Outcome, Steps, fail, program, require
+from effects.program import Outcome, Steps, fail, program, require
 from spectralmc.pricing.box import feature_count
 from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings
-from spectralmc.runs import RunContents, read_run, write_run
-from spectralmc.runs.folder import RECORD, ReadError, damaged
+from spectralmc.runs.checkpoint import RECORD
+from spectralmc.runs.encoding import Damaged
+from spectralmc.runs.folder import ReadError, checkpoint_path, read_newest
+from spectralmc.runs.snapshot import Snapshot, named
 
 if TYPE_CHECKING:
     from spectralmc.pricing.network import MixtureNetwork
 
 WORKLOAD = "pricing"
+_PARAMETER = "parameter/"
 
 
 @final
@@ -43,7 +46,7 @@ class Pricer:
 
     @property
     def digest(self) -> str:
-        return digest(self.weights)
+        return digest({_PARAMETER + name: array for name, array in self.weights.items()})
 
     def module(self) -> MixtureNetwork:
         """A plain torch module with these weights."""
@@ -64,25 +67,25 @@ def weight_types(network: MixtureNetwork) -> dict[str, TensorType]:
     return {n: TensorType(DType.F32, tuple(p.shape)) for n, p in network.named_parameters()}
 
 
-def save(pricer: Pricer, path: str | PathLike[str]) -> Action[None, StorageFailed]:
-    """Write a run folder, where there is nothing yet or an empty folder."""
-    record = {"settings": asdict(pricer.settings), "step": pricer.step, "digest": pricer.digest}
-    tensors = {"weights": pricer.weights, "metrics": {"loss": Array.of(pricer.losses)}}
-    return write_run(PurePath(path), WORKLOAD, RunContents(record, tensors))
+def pricer_at(settings: Settings, snapshot: Snapshot) -> Pricer:
+    held = named(snapshot.state, (_PARAMETER,))
+    weights = {name.removeprefix(_PARAMETER): array for name, array in held.items()}
+    return Pricer(settings, weights, snapshot.losses.astype(np.float32))
 
 
 @program
 def load(path: str | PathLike[str]) -> Steps[Pricer, ReadError]:
-    """Read a run folder, and check it."""
-    contents = yield from read_run(PurePath(path), WORKLOAD, ("weights", "metrics"))
-    record_path = PurePath(path) / RECORD
-    settings = yield from require(parse_settings(contents.record.get("settings"), str(record_path)))
-    weights, losses = contents.tensors["weights"], contents.tensors["metrics"].get("loss")
+    """Read the newest checkpoint of a run folder, and check it."""
+    checkpoint = yield from read_newest(PurePath(path))
+    identity = checkpoint.record.identity
+    if identity.workload != WORKLOAD:
+        yield from fail(
+            InvalidInput(str(path), f"this is a run of {identity.workload}, not a pricer")
+        )
+    record = str(checkpoint_path(PurePath(path), checkpoint.record.step) / RECORD)
+    settings = yield from require(parse_settings(identity.configuration, record))
+    pricer = pricer_at(settings, checkpoint.snapshot)
     network = yield from require(blank_network(settings))
-    if {name: array.type for name, array in weights.items()} != weight_types(network):
-        yield from fail(damaged(record_path, "the weights are not those of its network"))
-    if digest(weights) != contents.record.get("digest"):
-        yield from fail(damaged(record_path, "the weights do not have its digest"))
-    if losses is None or losses.data.shape != (contents.record.get("step"),):
-        return (yield from fail(damaged(record_path, "its step is not the number of losses")))
-    return Pricer(settings, weights, losses.data)
+    if {name: array.type for name, array in pricer.weights.items()} != weight_types(network):
+        yield from fail(Damaged(record, "the weights are not those of its network"))
+    return pricer

@@ -7,6 +7,7 @@ from typing import Any, final
 
 from attrs import AttrsInstance, field, fields, frozen
 
+from effects.sharding.stages import MOST_SHARDS
 from spectralmc.pricing.box import axes
 from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.models.interface import Model
@@ -56,6 +57,8 @@ class TrainingSettings:
     learning_rate: float = ranged(0.005, 1e-9, 10.0)
     warmup: float = ranged(0.05, 0.0, 0.9)
     """The share of the steps over which the rate rises, before it falls to zero on a cosine."""
+    shards: int = ranged(1, 1, MOST_SHARDS)
+    """The parts of a step's contracts that workers can share: a power of two."""
 
 
 @final
@@ -103,6 +106,9 @@ def _joint_objections(settings: Settings, model: Model) -> Iterator[str]:
     simulation = settings.simulation
     if simulation.paths.bit_count() != 1:
         yield f"simulation.paths is {simulation.paths}, and Sobol points need a power of two"
+    shards = settings.training.shards
+    if shards.bit_count() != 1 or simulation.contracts % shards:
+        yield f"training.shards is {shards}, and must be a power of two that divides the contracts"
     draws = model.singles + model.motions * simulation.time_steps
     if simulation.contracts * simulation.paths * draws > MOST_DRAWS_A_STEP:
         yield f"simulation: contracts x paths x time_steps must stay under {MOST_DRAWS_A_STEP:,}"

@@ -2,51 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-import numpy as np
-from attrs import asdict
+from attrs import asdict, evolve
+from returns.result import Failure
 
 from effects.capture import Capture, CaptureError
-from effects.compute import Fetch, Infer, Initialise, Place
+from effects.compute import Initialise
 from effects.errors import InvalidInput
-from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.graph import DType, Value, ops
 from effects.optimisers import Adam, Cosine
-from effects.program import Steps, fail, program, pure, require
+from effects.process import MetricsCallback
+from effects.program import Steps, attempt, fail, program, require
+from effects.sharding.splitting import split
 from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
 from spectralmc.pricing.initial import initial_weights
-from spectralmc.pricing.pricer import Pricer, blank_network, weight_types
+from spectralmc.pricing.pricer import WORKLOAD, Pricer, blank_network, pricer_at, weight_types
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, TrainingSettings
+from spectralmc.runs.checkpoint import Identity
+from spectralmc.runs.driver import Job, carry_out
+from spectralmc.runs.encoding import as_json
+from spectralmc.runs.keeper import Checkpoints
+from spectralmc.runs.recipe import Recipe
+from spectralmc.runs.snapshot import Snapshot
 from spectralmc.training.calling import ModelError, counters
-from spectralmc.training.loop import StepError, Work, advance
-from spectralmc.training.step import starting_state, training_step
+from spectralmc.training.loop import NotFinite
+from spectralmc.training.step import training_step
+
+_BY_CONTRACT = ("argument/0", "argument/1", "argument/3", "argument/4")
+"""Of `spectral_loss`: all but the frequencies."""
 
 
 @program
 def train(
-    settings: Settings, *, stop_after: int | None = None
-) -> Steps[Pricer, ModelError | StepError]:
+    settings: Settings,
+    *,
+    stop_after: int | None = None,
+    checkpoints: Checkpoints | None = None,
+    on_metrics: MetricsCallback | None = None,
+) -> Steps[Pricer, ModelError]:
     """Train on fresh paths. `stop_after` ends the run early, and leaves its schedule as it is."""
     settings = yield from require(parse_settings(asdict(settings), "settings"))
     if stop_after is not None and stop_after < 0:
         yield from fail(InvalidInput("stop_after", f"{stop_after} is negative"))
-    steps = range(settings.training.steps)[:stop_after]
     network = yield from require(blank_network(settings))
     types, optimiser = weight_types(network), _optimiser(settings.training)
 
-    start = yield from counters(settings.seed)
-    initial = yield from Initialise(initial_weights(types, run_key(Stream.WEIGHTS)), start)
+    begun = yield from counters(settings.seed)
+    initial = yield from Initialise(initial_weights(types, run_key(Stream.WEIGHTS)), begun)
     weights = {f"parameter/{name}": initial[name] for name in types}
-    state = yield from Place({**weights, **starting_state(optimiser, types), **start})
-    tables = yield from Infer(Graph.of(fixed_tables(settings)))
-    outputs = yield from _loss_and_gradients(settings, network, tables.types)
-    work = Work(training_step(outputs, optimiser, state.types), (tables,))
-
-    state, losses = yield from advance(state, steps, lambda _: pure(work))
-    final = yield from Fetch(state, tuple(weights))
-    named = {name: final[f"parameter/{name}"] for name in types}
-    return Pricer(settings, named, np.array(losses, np.float32))
+    state = {**weights, **optimiser.initial_state(types), **begun}
+    outputs = yield from _loss_and_gradients(settings, network)
+    graph = training_step(outputs, optimiser, {name: each.type for name, each in state.items()})
+    job = Job(
+        identity=Identity(
+            workload=WORKLOAD,
+            configuration=as_json(asdict(settings)),
+            reads_data=False,
+            state_dict={name: (f"parameter/{name}", False) for name in types},
+        ),
+        # The settings say all that the graph is made from.
+        start=Snapshot(state=state, recipes=(Recipe(graph, {}, (), key=WORKLOAD),)),
+        stop=len(range(settings.training.steps)[:stop_after]),
+        shards=settings.training.shards,
+    )
+    outcome = yield from attempt(carry_out(job, checkpoints, on_metrics))
+    if isinstance(outcome, Failure):
+        error = outcome.failure()
+        if isinstance(error, NotFinite):
+            error = evolve(error, last_good=pricer_at(settings, error.last_good))
+        return (yield from fail(error))
+    return pricer_at(settings, outcome.unwrap())
 
 
 def _optimiser(training: TrainingSettings) -> Adam:
@@ -57,12 +84,14 @@ def _optimiser(training: TrainingSettings) -> Adam:
 
 @program
 def _loss_and_gradients(
-    settings: Settings, network: Callable[..., object], tables: Mapping[str, TensorType]
+    settings: Settings, network: Callable[..., object]
 ) -> Steps[dict[str, Value], CaptureError]:
     from spectralmc.pricing.network import spectral_loss  # late, because it imports torch
 
+    tables = fixed_tables(settings)
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in tables.items()}
     arguments = batch(settings, held, ops.placeholder("step", DType.U64))
     types = tuple(argument.type for argument in arguments)
     captured = yield from Capture(network, types, gradients=True, through=spectral_loss)
-    return captured.graph.apply({f"argument/{n}": value for n, value in enumerate(arguments)})
+    graph = split(captured.graph, _BY_CONTRACT, settings.training.shards)
+    return graph.apply({f"argument/{n}": value for n, value in enumerate(arguments)}) | tables

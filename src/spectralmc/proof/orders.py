@@ -23,10 +23,10 @@ PRODUCT_SHAPES: dict[DType, list[tuple[int, int, int, int]]] = {
         (1, 13, 11, _INNER),
         (2, 53, 19, 3 * _INNER),
         (3, 133, 67, _INNER),
-        (25, 69, 35, _INNER),
+        (100, 13, 67, _INNER),
         (100, 37, 35, _INNER),
-        (132, 133, 67, _INNER),
-        (200, 101, 67, _INNER),
+        (132, 37, 67, _INNER),
+        (132, 101, 67, _INNER),
     ],
     DType.F64: [
         (1, 2, 19, _INNER),

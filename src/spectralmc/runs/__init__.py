@@ -1,5 +1,1 @@
-"""Run folders: what a run leaves on disk."""
-
-from spectralmc.runs.folder import RunContents, read_run, write_run
-
-__all__ = ["RunContents", "read_run", "write_run"]
+"""Training runs of any workload: their driver, their folders, and the audit of those."""

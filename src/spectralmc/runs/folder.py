@@ -1,115 +1,94 @@
-"""The format of a run folder: JSON and safetensors under a manifest of checksums.
-
-This module knows no workload. Nothing in a folder depends on the device or the time, so equal
-runs give equal folders.
-"""
+"""The layout of a run folder, and reading it. No path comes from a file; no link is followed."""
 
 from __future__ import annotations
 
-import hashlib
-import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import TypeAlias, final
+from typing import TypeAlias
 
-import safetensors.numpy
-from attrs import frozen
 from returns.result import Failure
-from safetensors import SafetensorError
 
-from effects import CONTRACT
-from effects.arrays import Array, Arrays
 from effects.errors import InvalidInput, StorageFailed
-from effects.program import Steps, attempt, fail, program
-from effects.storage import ReadFile, WriteFolder
+from effects.program import Steps, attempt, fail, program, require
+from effects.storage import ListFolder, ReadFile
+from spectralmc.runs.checkpoint import FILES, RECORD, Checkpoint, checkpoint_from
+from spectralmc.runs.encoding import Damaged
 
-FORMAT_VERSION = 1
+RECEIPT = "receipt.json"
+METRICS = "metrics.jsonl"
 
-MANIFEST = "manifest.json"
-RECORD = "run.json"
-MOST_JSON_BYTES = 16 << 20
-MOST_TENSOR_BYTES = 64 << 30
+MOST_JSON_BYTES = 256 << 20
+MOST_OTHER_BYTES = 256 << 30
 
-ReadError: TypeAlias = InvalidInput | StorageFailed
+ReadError: TypeAlias = InvalidInput | StorageFailed | Damaged
 
-
-@final
-@frozen(eq=False)
-class RunContents:
-    record: Mapping[str, object]
-    """What the workload has to say about the run, as JSON values."""
-
-    tensors: Mapping[str, Arrays]
-    """Each group is the file `NAME.safetensors`."""
+_CHECKPOINT = re.compile("step-([0-9]{10})")
 
 
-def write_run(path: PurePath, workload: str, contents: RunContents) -> WriteFolder:
-    files = {RECORD: _json_bytes(contents.record)}
-    for group, arrays in contents.tensors.items():
-        plain = {name: array.data.copy(order="C") for name, array in arrays.items()}
-        files[f"{group}.safetensors"] = safetensors.numpy.save(plain)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "contract": CONTRACT,
-        "workload": workload,
-        "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
-    }
-    return WriteFolder(path, {MANIFEST: _json_bytes(manifest), **files})
+def checkpoint_path(folder: PurePath, step: int) -> PurePath:
+    return folder / f"step-{step:010}"
+
+
+def metrics_lines(first_step: int, losses: Sequence[float]) -> bytes:
+    steps = enumerate(losses, first_step)
+    return "".join([f'{{"step": {step}, "loss": {loss!r}}}\n' for step, loss in steps]).encode()
 
 
 @program
-def read_run(path: PurePath, workload: str, groups: Sequence[str]) -> Steps[RunContents, ReadError]:
-    """The record and the named groups. File names come from the caller, never from the folder."""
-    opened = yield from attempt(ReadFile(path / MANIFEST, MOST_JSON_BYTES))
-    if isinstance(opened, Failure):
-        reason = f"this is not a run folder ({opened.failure()})"
-        return (yield from fail(InvalidInput(str(path), reason)))
-    manifest = yield from _json_object(path / MANIFEST, opened.unwrap())
-    expected = {"format_version": FORMAT_VERSION, "contract": CONTRACT, "workload": workload}
-    for key, wanted in expected.items():
-        if manifest.get(key) != wanted:
-            reason = f"{key} is {manifest.get(key)!r}, and this release reads {wanted!r} here"
-            yield from fail(InvalidInput(str(path / MANIFEST), reason))
-    checksums = manifest.get("sha256")
-    if not isinstance(checksums, dict):
-        return (yield from fail(damaged(path / MANIFEST, "it lists no checksums")))
-    data = yield from _checked(path / RECORD, checksums, MOST_JSON_BYTES)
-    record = yield from _json_object(path / RECORD, data)
-    tensors = {}
-    for group in groups:
-        file = path / f"{group}.safetensors"
-        data = yield from _checked(file, checksums, MOST_TENSOR_BYTES)
-        try:
-            tensors[group] = {n: Array.of(a) for n, a in safetensors.numpy.load(data).items()}
-        except (SafetensorError, KeyError, ValueError) as error:
-            yield from fail(damaged(file, f"its tensors cannot be read ({error})"))
-    return RunContents(record, tensors)
-
-
-def damaged(path: PurePath, sign: str) -> InvalidInput:
-    return InvalidInput(str(path), f"the file is damaged: {sign}")
+def checkpoint_steps(folder: PurePath) -> Steps[list[int], ReadError]:
+    """Of the checkpoints in a run folder, sound or not, in rising order."""
+    entries = yield from ListFolder(folder)
+    steps = {name: int(found[1]) for name in entries if (found := _CHECKPOINT.fullmatch(name))}
+    yield from _require_no_links(folder, entries, [*steps, RECEIPT, METRICS])
+    return sorted(steps.values())
 
 
 @program
-def _checked(
-    path: PurePath, checksums: Mapping[str, object], limit_bytes: int
-) -> Steps[bytes, ReadError]:
-    data = yield from ReadFile(path, limit_bytes)
-    if hashlib.sha256(data).hexdigest() != checksums.get(path.name):
-        yield from fail(damaged(path, f"its checksum is not the one in {MANIFEST}"))
-    return data
+def kept_steps(folder: PurePath) -> Steps[list[int], ReadError]:
+    """The same, for a folder that must have some."""
+    steps = yield from checkpoint_steps(folder)
+    if not steps:
+        yield from fail(InvalidInput(str(folder), "this is not a run folder: it has no checkpoint"))
+    return steps
 
 
 @program
-def _json_object(path: PurePath, data: bytes) -> Steps[Mapping[str, object], InvalidInput]:
-    try:
-        parsed = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        return (yield from fail(damaged(path, f"it is not JSON ({error})")))
-    if not isinstance(parsed, dict):
-        return (yield from fail(damaged(path, "it is not a JSON object")))
-    return parsed
+def _require_no_links(
+    folder: PurePath, entries: Mapping[str, bool], names: Sequence[str]
+) -> Steps[None, Damaged]:
+    for name in filter(entries.get, names):
+        yield from fail(Damaged(str(folder / name), "it is a link, which could lead anywhere"))
 
 
-def _json_bytes(document: Mapping[str, object]) -> bytes:
-    return (json.dumps(document, indent=2, sort_keys=True, allow_nan=False) + "\n").encode()
+@program
+def read_bytes(path: PurePath) -> Steps[bytes, Damaged]:
+    limit = MOST_JSON_BYTES if path.suffix == ".json" else MOST_OTHER_BYTES
+    read = yield from attempt(ReadFile(path, limit))
+    if isinstance(read, Failure):
+        return (yield from fail(Damaged(str(path), read.failure().reason)))
+    return read.unwrap()
+
+
+@program
+def read_checkpoint(folder: PurePath, step: int) -> Steps[Checkpoint, ReadError]:
+    path = checkpoint_path(folder, step)
+    listed = yield from attempt(ListFolder(path))
+    if isinstance(listed, Failure):
+        return (yield from fail(Damaged(str(path), listed.failure().reason)))
+    yield from _require_no_links(path, listed.unwrap(), FILES)
+    files = {}
+    for name in FILES:
+        # A later format may lack the others, and its record will say so.
+        if name == RECORD or name in listed.unwrap():
+            files[name] = yield from read_bytes(path / name)
+    checkpoint = yield from require(checkpoint_from(path, files))
+    if checkpoint.record.step != step:
+        yield from fail(Damaged(str(path / RECORD), f"it is of step {checkpoint.record.step}"))
+    return checkpoint
+
+
+@program
+def read_newest(folder: PurePath) -> Steps[Checkpoint, ReadError]:
+    """Damage is a failure here: only a resumed run may fall back on an earlier checkpoint."""
+    return (yield from read_checkpoint(folder, (yield from kept_steps(folder))[-1]))

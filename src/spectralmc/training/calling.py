@@ -8,15 +8,14 @@ from typing import Any, TypeAlias
 from effects.arrays import Array, Arrays
 from effects.capture import Capture, CaptureError, Definitions
 from effects.compute import ComputeError, TransferError
-from effects.data import LoadFailed
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph
 from effects.program import Steps, fail, program, require
 from spectralmc.graphs import evaluate
-from spectralmc.training.loop import NotFinite
+from spectralmc.runs.driver import RunError
 
 CallError: TypeAlias = CaptureError | TransferError | ComputeError
-ModelError: TypeAlias = CallError | LoadFailed | NotFinite[Any]
+ModelError: TypeAlias = CallError | RunError
 """Whatever running or training a model can fail with."""
 
 

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import functools
-from collections import deque
+import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import TypeAlias, final
+from typing import Any, final
 
+import numpy as np
+from attrs import asdict, evolve, frozen
 from returns.result import Failure
 
+from effects.arrays import digest, digest_of_digests
 from effects.capture import Capture, Captured, CaptureError, Definitions
-from effects.compute import ComputeError, Fetch, Place, TransferError
-from effects.data import NO_DATA, Batch, Load, LoadError, Preview, Source, chained
+from effects.data import Batch, Loader, Preview, Source
 from effects.errors import InvalidInput
-from effects.graph import TensorType
+from effects.graph import Graph, TensorType
 from effects.optimisers import Optimiser
+from effects.process import MetricsCallback
 from effects.program import Steps, attempt, fail, program, require
+from effects.sharding.splitting import split
+from effects.sharding.stages import MOST_SHARDS, is_shard_count
+from spectralmc.runs.checkpoint import Identity
+from spectralmc.runs.driver import Job, RunError, carry_out
+from spectralmc.runs.encoding import as_json
+from spectralmc.runs.keeper import Checkpoints
+from spectralmc.runs.recipe import Recipe
+from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
 from spectralmc.training.calling import counters
-from spectralmc.training.loop import NotFinite, Work, advance
+from spectralmc.training.loop import NotFinite
 from spectralmc.training.objective import Augmentation, Loss, Objective
-from spectralmc.training.step import RING, starting_state, trained_names, training_step
-from spectralmc.training.trained import WEIGHTS, Trained, continued, named, trained_from
+from spectralmc.training.step import trained_names, training_step
+from spectralmc.training.trained import Trained, continued, trained_from
 
-FitError: TypeAlias = CaptureError | LoadError | TransferError | ComputeError | NotFinite[Trained]
+WORKLOAD = "fit"
 
 
 @program
@@ -33,64 +43,81 @@ def fit(
     optimiser: Optimiser,
     *,
     seed: int = 0,
+    shards: int = 1,
     augment: Augmentation | None = None,
     start: Trained | None = None,
     stop_after: int | None = None,
+    checkpoints: Checkpoints | None = None,
+    on_metrics: MetricsCallback | None = None,
     definitions: Definitions | None = None,
-) -> Steps[Trained, FitError]:
+) -> Steps[Trained, RunError]:
     """One step for each `(inputs, targets)`, on `loss_fn(model(inputs), targets)`.
 
     Inputs that are a tuple or a dict are spread over the model's arguments. `model` is not mutated.
     `augment(inputs, targets)` gives a new pair, and is captured with the step. The run goes on
     from `start`, an earlier result, and ends when `stop_after` steps have been taken in all.
+    Each batch is cut into `shards`, which the workers of a job share or one takes in turn.
+    `on_metrics` is given each step's `{"step": ..., "loss": ...}`, a few hundred steps at a time.
     """
     begun = yield from counters(seed)
     if not isinstance(optimiser, Optimiser):
         kind = f"{type(optimiser).__module__}.{type(optimiser).__name__}"
         yield from fail(InvalidInput("optimiser", f"expected one of spectralmc's, received {kind}"))
+    if not is_shard_count(shards):
+        reason = f"expected a power of two up to {MOST_SHARDS}, received {shards!r}"
+        yield from fail(InvalidInput("shards", reason))
+    if start is not None and checkpoints is not None:
+        reason = "a run folder holds a run from its first step: resume that, or leave it out"
+        yield from fail(InvalidInput("start", reason))
     previews = yield from Preview(batches)
-    steps = yield from _steps(len(batches), start, stop_after)
-    through = Objective(loss_fn, augment)
-    capture = functools.partial(
-        Capture, model, gradients=True, through=through, definitions=definitions or {}
-    )
-    captures = {}
+    stop = yield from _stop(len(batches), start, stop_after)
+    tracer = _Tracer(model, Objective(loss_fn, augment), definitions or {}, shards)
+    captures = []
     for batch in previews:
-        captures[batch.signature] = yield from capture(batch.value)
-    first = captures[previews[0].signature]
+        captures.append((yield from tracer.captured(batch)))
+    first = captures[0]
     trained = {
         name: first.state[f"parameter/{name}"].type
-        for captured in captures.values()
+        for captured in captures
         for name in trained_names(captured.graph.output_types)
     }
     for objection in optimiser.objections(trained):
         yield from fail(objection)
-    initial = {**named(first.state, WEIGHTS), **starting_state(optimiser, trained), **begun}
-    state = yield from Place(
-        (yield from require(continued(initial, start.state))) if start else initial
-    )
+    state = {**named(first.state, WEIGHTS), **optimiser.initial_state(trained), **begun}
+    recipes = _Recipes(tracer, optimiser, trained, {n: a.type for n, a in state.items()}, {})
+    for batch, captured in zip(previews, captures, strict=True):
+        yield from recipes.of(batch, captured)
 
-    feeder = _Feeder(batches, capture, optimiser, trained, state.types, start)
-    for signature, captured in captures.items():
-        yield from feeder.prepare(signature, captured)
-    earlier = start.losses if start else ()
-    outcome = yield from attempt(advance(state, steps, feeder.work_at))
+    beginning = Snapshot(state=state, recipes=tuple(recipes.made.values()))
+    if start is not None:
+        earlier = yield from require(continued(state, start.state))
+        losses = np.array(start.losses, np.float64)
+        beginning = evolve(beginning, state=earlier, losses=losses, data_digest=start.data_digest)
+    identity = Identity(
+        workload=WORKLOAD,
+        configuration=_configuration(batches, optimiser, seed, shards, trained),
+        reads_data=True,
+        state_dict=first.interface.saved_names(),
+    )
+    job = Job(
+        identity=identity,
+        start=beginning,
+        stop=stop,
+        shards=shards,
+        data=batches,
+        recipe_for=recipes.of,
+    )
+    outcome = yield from attempt(carry_out(job, checkpoints, on_metrics))
     if isinstance(outcome, Failure):
         error = outcome.failure()
-        if not isinstance(error, NotFinite):
-            return (yield from fail(error))
-        reached, data_digest = error.last_good, feeder.data_digest(error.step)
-        kept = trained_from(
-            reached.state, [*earlier, *reached.losses], data_digest, first.interface
-        )
-        return (yield from fail(NotFinite(error.step, error.loss, kept)))
-    state, losses = outcome.unwrap()
-    last = yield from Fetch(state)
-    return trained_from(last, [*earlier, *losses], feeder.data_digest(steps.stop), first.interface)
+        if isinstance(error, NotFinite):
+            error = evolve(error, last_good=trained_from(error.last_good, first.interface))
+        return (yield from fail(error))
+    return trained_from(outcome.unwrap(), first.interface)
 
 
 @program
-def _steps(count: int, start: Trained | None, stop_after: int | None) -> Steps[range, InvalidInput]:
+def _stop(count: int, start: Trained | None, stop_after: int | None) -> Steps[int, InvalidInput]:
     if start is not None and not isinstance(start, Trained):
         reason = f"expected a result of fit, received a {type(start).__name__}"
         yield from fail(InvalidInput("start", reason))
@@ -101,55 +128,82 @@ def _steps(count: int, start: Trained | None, stop_after: int | None) -> Steps[r
     if stop_after is not None and (not isinstance(stop_after, int) or stop_after < taken):
         reason = f"expected a number of steps from {taken} up, received {stop_after!r}"
         yield from fail(InvalidInput("stop_after", reason))
-    return range(taken, count if stop_after is None else min(count, stop_after))
+    return count if stop_after is None else min(count, stop_after)
+
+
+def _configuration(
+    batches: Source, optimiser: Optimiser, seed: int, shards: int, trained: Mapping[str, TensorType]
+) -> dict[str, Any]:
+    """The number of steps is left out, so that a run can be given more of them."""
+    described: dict[str, object] = {
+        "seed": seed,
+        "shards": shards,
+        "optimiser": _described(optimiser),
+        "trained": dict.fromkeys(trained, True),
+    }
+    if isinstance(batches, Loader):
+        keys = "samples", "batch_size", "shuffle", "seed", "drop_last"
+        described["loader"] = {key: getattr(batches, key) for key in keys}
+    return as_json(described, _described)
+
+
+def _described(setting: Any) -> object:
+    if isinstance(setting, np.generic):
+        return setting.item()
+    if not hasattr(setting, "__attrs_attrs__"):
+        return repr(setting)
+    return {"kind": type(setting).__name__, **asdict(setting, recurse=False)}
 
 
 @final
-class _Feeder:
-    """Gives each step its graph and its batch on the device, and digests the batches as they go."""
+@frozen(eq=False)
+class _Tracer:
+    model: Callable[..., object]
+    objective: Objective
+    definitions: Definitions
+    shards: int
 
-    def __init__(
-        self,
-        batches: Source,
-        capture: Callable[[tuple[object, ...]], Capture],
-        optimiser: Optimiser,
-        trained: Mapping[str, TensorType],
-        state: Mapping[str, TensorType],
-        start: Trained | None,
-    ) -> None:
-        self._batches = batches
-        self._capture = capture
-        self._optimiser = optimiser
-        self._trained = trained
-        self._state = state
-        self._prepared: dict[Hashable, Work] = {}
-        before = (start.steps, start.data_digest) if start else (0, NO_DATA)
-        self._digests = deque([before], maxlen=RING + 1)
+    def cut(self, batch: Batch) -> tuple[list[str], int]:
+        """The tensors that have a row for each sample, and the shards that divide those evenly."""
+        rows = {name: len(each.data) for name, each in batch.arrays.items() if each.data.ndim}
+        samples = next(iter(rows.values()), 0)
+        names = [name for name, count in rows.items() if count == samples]
+        return names, math.gcd(samples, self.shards) if samples else 1
 
-    def data_digest(self, steps: int) -> str:
-        """Of the first `steps` batches, which must end within the last ring."""
-        return dict(self._digests)[steps]
+    def captured(self, batch: Batch) -> Capture:
+        definitions, shards = self.definitions, self.cut(batch)[1]
+        if shards > 1:
+            from spectralmc.training.batch_norm import by_shard  # late, because it imports torch
+
+            definitions = {**by_shard(shards), **definitions}
+        return Capture(
+            self.model, batch.value, gradients=True, through=self.objective, definitions=definitions
+        )
+
+
+@final
+@frozen(eq=False)
+class _Recipes:
+    tracer: _Tracer
+    optimiser: Optimiser
+    trained: Mapping[str, TensorType]
+    state: Mapping[str, TensorType]
+    made: dict[Hashable, Recipe]
 
     @program
-    def prepare(
-        self, signature: Hashable, captured: Captured
-    ) -> Steps[Work, InvalidInput | TransferError]:
+    def of(self, batch: Batch, captured: Captured | None = None) -> Steps[Recipe, CaptureError]:
+        if batch.signature in self.made:
+            return self.made[batch.signature]
+        captured = captured or (yield from self.tracer.captured(batch))
         for name in trained_names(captured.graph.output_types):
-            if name not in self._trained:
+            if name not in self.trained:
                 reason = "only a later batch trains it: give the batches as a list"
                 yield from fail(InvalidInput(f"the parameter {name}", reason))
         constants = named(captured.state, ("constant/",))
-        placed = ((yield from Place(constants)),) if constants else ()
-        graph = training_step(captured.graph.apply({}), self._optimiser, self._state)
-        self._prepared[signature] = Work(graph, placed, captured.faults)
-        return self._prepared[signature]
-
-    @program
-    def work_at(self, step: int) -> Steps[Work, CaptureError | LoadError | TransferError]:
-        batch: Batch = yield from Load(self._batches, step)
-        work = self._prepared.get(batch.signature)
-        if work is None:
-            work = yield from self.prepare(batch.signature, (yield from self._capture(batch.value)))
-        self._digests.append((step + 1, chained(self._digests[-1][1], batch.digest)))
-        placed = yield from Place(batch.arrays)
-        return Work(work.graph, (*work.inputs, placed), work.faults)
+        outputs = split(captured.graph, *self.tracer.cut(batch)).apply({})
+        whole = captured.graph.apply({})
+        forward = {name: each for name, each in whole.items() if not name.startswith("gradient/")}
+        key = digest_of_digests({"graph": Graph.of(forward).digest, "constants": digest(constants)})
+        graph = training_step(outputs, self.optimiser, self.state)
+        self.made[batch.signature] = Recipe(graph, constants, captured.faults, key)
+        return self.made[batch.signature]

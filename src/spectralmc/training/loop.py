@@ -10,10 +10,11 @@ from attrs import field, frozen
 from returns.result import Failure
 
 from effects.arrays import Arrays
-from effects.compute import ComputeError, Fetch, Resident, TrainStep, TransferError
+from effects.compute import ComputeError, Fetch, Resident, TrainStep
 from effects.errors import Error, InvalidInput
 from effects.graph import Graph
 from effects.program import Action, Steps, attempt, fail, program
+from effects.workers import TeamError, WorkerLost
 from spectralmc.training.step import NOT_FINITE, RING, RINGS
 
 E = TypeVar("E")
@@ -28,15 +29,10 @@ class Work:
     graph: Graph
     inputs: tuple[Resident, ...] = ()
     faults: Sequence[InvalidInput] = ()
-
-
-@final
-@frozen(eq=False)
-class Reached:
-    """A state on the host, and the losses of the steps by which `advance` got there."""
-
-    state: Arrays
-    losses: Sequence[float]
+    totals: Callable[[tuple[Resident, ...]], Action[Resident, ComputeError | TeamError]] | None = (
+        None
+    )
+    """For a step in stages: from the inputs and the state, one more input."""
 
 
 @final
@@ -56,27 +52,34 @@ class NotFinite(Error, Generic[T_co]):
         return f"training diverged at step {self.step}, where {cause}: {remedy}"
 
 
-StepError: TypeAlias = ComputeError | TransferError | NotFinite[Reached]
+StepError: TypeAlias = ComputeError | TeamError | NotFinite[Arrays]
 
 
 @program
 def advance(
-    state: Resident, steps: range, work_at: Callable[[int], Action[Work, E]]
-) -> Steps[tuple[Resident, list[float]], E | StepError]:
-    """Take `steps`, the first of which must be the state's own. Gives the state and the losses."""
-    losses: list[float] = []
-    for start in range(0, len(steps), RING):
-        faults: dict[int, Sequence[InvalidInput]] = {}
-        for step in steps[start : start + RING]:
-            found = yield from attempt(work_at(step))
-            if isinstance(found, Failure):
+    state: Resident,
+    steps: range,
+    work_at: Callable[[int], Action[Work | None, E]],
+    losses: list[float],
+) -> Steps[Resident, E | StepError]:
+    """Take a ring of `steps` at most, from the state's own, and add to `losses`. None stops it."""
+    faults: dict[int, Sequence[InvalidInput]] = {}
+    for step in steps:
+        found = yield from attempt(work_at(step))
+        if isinstance(found, Failure):
+            if faults and not isinstance(found.failure(), WorkerLost):
                 yield from _read_rings(state, faults, losses)  # an earlier failure comes first
-                return (yield from fail(found.failure()))
-            work = found.unwrap()
-            state = yield from TrainStep(work.graph, state, work.inputs)
-            faults[step] = work.faults
-        yield from _read_rings(state, faults, losses)
-    return state, losses
+            return (yield from fail(found.failure()))
+        work = found.unwrap()
+        if work is None:
+            break
+        inputs = work.inputs
+        if work.totals is not None:
+            inputs = (*inputs, (yield from work.totals((*inputs, state))))
+        state = yield from TrainStep(work.graph, state, inputs)
+        faults[step] = work.faults
+    yield from _read_rings(state, faults, losses)
+    return state
 
 
 @program
@@ -89,8 +92,9 @@ def _read_rings(
     for step, possible in faults.items():
         loss, code = recent_losses[step % RING], recent_faults[step % RING]
         if code == NOT_FINITE:
-            yield from fail(NotFinite(step, loss, Reached((yield from Fetch(state)), losses)))
+            yield from fail(NotFinite(step, loss, (yield from Fetch(state))))
         if code:
-            fault = possible[code - 1]
+            unnamed = InvalidInput("the graph", f"it reports fault {code}, which it does not list")
+            fault = dict(enumerate(possible, 1)).get(code, unnamed)
             yield from fail(InvalidInput(f"step {step}, {fault.subject}", fault.reason))
         losses.append(loss)

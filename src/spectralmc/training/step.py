@@ -13,14 +13,18 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from effects.arrays import Array
+from effects.arrays import Array, Arrays
 from effects.graph import DType, Graph, TensorType, Value, ops
 from effects.optimisers import Optimiser
+from effects.sharding.splitting import PART
 
 RING = 256
 """Step `n` writes its loss and its fault at position `n % RING`."""
 
 RINGS = ("recent/losses", "recent/faults")
+
+TABLE = "table/"
+"""Before the outputs that are computed once, and then given to each step as inputs."""
 
 NOT_FINITE = -1
 """In the ring of faults. 0 is none, as a dry run reads it, and `n + 1` the capture's fault `n`."""
@@ -31,19 +35,26 @@ def trained_names(outputs: Iterable[str]) -> list[str]:
     return [name.removeprefix("gradient/") for name in outputs if name.startswith("gradient/")]
 
 
-def starting_state(optimiser: Optimiser, trained: Mapping[str, TensorType]) -> dict[str, Array]:
-    """What the state holds beside the model's tensors, `seed` and `step`."""
+def empty_rings() -> dict[str, Array]:
     losses, faults = RINGS
-    return optimiser.initial_state(trained) | {
+    return {
         losses: Array.of(np.zeros(RING), DType.F64),
         faults: Array.of(np.zeros(RING), DType.I32),
     }
 
 
+def without_rings(state: Arrays) -> Arrays:
+    return {name: array for name, array in state.items() if name not in RINGS}
+
+
 def training_step(
     outputs: Mapping[str, Value], optimiser: Optimiser, state: Mapping[str, TensorType]
 ) -> Graph:
-    """The graph for `TrainStep`, from outputs named as `Capture(gradients=True)` names them."""
+    """The graph for `TrainStep`, from outputs named as `Capture(gradients=True)` names them.
+
+    `state` leaves out the rings. Tables, and the parts of a split graph, stay outputs.
+    """
+    state = {**state, **{name: ring.type for name, ring in empty_rings().items()}}
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in state.items()}
     changed = {name: value for name, value in outputs.items() if name in state}
     gradients = {name: outputs[f"gradient/{name}"] for name in trained_names(outputs)}
@@ -70,7 +81,7 @@ def training_step(
     here = running & ops.equal(ops.iota(RING), position)
     for ring, entry in zip(RINGS, (loss, fault), strict=True):
         after[ring] = ops.select(here, entry.astype(held[ring].dtype), held[ring])
-    return Graph.of(after)
+    return Graph.of(after | {n: x for n, x in outputs.items() if n.startswith((PART, TABLE))})
 
 
 def _all_finite(tensors: Iterable[Value]) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, final
 
 from attrs import field, frozen
@@ -12,9 +11,7 @@ from effects.arrays import Arrays, digest
 from effects.capture import Interface
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.training.step import RINGS
-
-WEIGHTS = ("parameter/", "buffer/")
+from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
 
 
 @final
@@ -36,26 +33,20 @@ class Trained:
         return len(self.losses)
 
 
-def named(arrays: Arrays, prefixes: tuple[str, ...]) -> Arrays:
-    return {name: array for name, array in arrays.items() if name.startswith(prefixes)}
-
-
-def trained_from(
-    state: Arrays, losses: Sequence[float], data_digest: str, interface: Interface
-) -> Trained:
-    weights = named(state, WEIGHTS)
+def trained_from(snapshot: Snapshot, interface: Interface) -> Trained:
+    weights = named(snapshot.state, WEIGHTS)
     return Trained(
         state_dict=interface.state_dict(weights),
-        losses=tuple(losses),
+        losses=tuple(snapshot.losses.tolist()),
         digest=digest(weights),
-        data_digest=data_digest,
-        state={name: array for name, array in state.items() if name not in RINGS},
+        data_digest=snapshot.data_digest,
+        state=snapshot.state,
     )
 
 
 def continued(fresh: Arrays, earlier: Arrays) -> Outcome[Arrays, InvalidInput]:
     """The state of a run that has not begun, with an earlier run's tensors in their places."""
-    for name in sorted((fresh.keys() | earlier.keys()) - set(RINGS)):
+    for name in sorted(fresh.keys() | earlier.keys()):
         now, then = (state[name].type if name in state else "none" for state in (fresh, earlier))
         if now != then:
             reason = f"it holds {then} as {name}, and this model and optimiser need {now}"

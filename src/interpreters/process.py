@@ -1,0 +1,80 @@
+"""The interpreter of signals, reports and warnings."""
+
+from __future__ import annotations
+
+import logging
+import platform
+import signal
+import threading
+from importlib import metadata
+from typing import Any, assert_never, final
+
+from returns.result import Success
+
+from effects.devices import Device
+from effects.process import Describe, HoldSignals, ProcessEffect, ReportLosses, TakeSignal, Warn
+from effects.program import Reply
+
+
+@final
+class Process:
+    def __init__(self, device: Device, *, dry: bool) -> None:
+        self._device = device
+        self._dry = dry
+        self._displaced: dict[int, Any] = {}
+        self._noted = 0
+
+    def perform(self, effect: ProcessEffect) -> Reply:
+        match effect:
+            case TakeSignal():
+                if noted := self._noted:
+                    self._noted = 0
+                return effect.reply(Success(noted))
+            case Describe():
+                return effect.reply(Success(self._description()))
+            case HoldSignals(held=held):
+                (self._hold if held else self.release)()
+            case ReportLosses(callback=callback):
+                if callback is not None and not self._dry:
+                    for step, loss in enumerate(effect.losses, effect.first_step):
+                        callback({"step": step, "loss": loss})
+            case Warn(message=message):
+                logging.getLogger("spectralmc").warning(message)
+            case _:
+                assert_never(effect)
+        return effect.reply(Success(None))
+
+    def release(self) -> None:
+        while self._displaced:
+            signal.signal(*self._displaced.popitem())
+        noted, self._noted = self._noted, 0
+        if noted:
+            signal.raise_signal(noted)
+
+    def _hold(self) -> None:
+        if self._dry or self._displaced or threading.current_thread() != threading.main_thread():
+            return
+        for number in signal.SIGINT, signal.SIGTERM:
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._displaced[number] = signal.signal(number, self._note)
+
+    def _note(self, number: int, _: object) -> None:
+        if number == self._noted == signal.SIGINT:
+            self._noted = 0
+            raise KeyboardInterrupt  # the user will not wait for the step to end
+        self._noted = number
+
+    def _description(self) -> dict[str, str]:
+        return {
+            "device": str(self._device),
+            "machine": platform.machine(),
+            "python": platform.python_version(),
+            **{package: _version(package) for package in ("spectralmc", "torch", "numpy")},
+        }
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,41 @@
+"""`spectralmc diff`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from attrs import asdict
+
+from spectralmc.cli.output import Report, Status
+
+
+def diff(
+    first: Annotated[Path, typer.Argument(metavar="A", help="A run folder.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="Another.")],
+) -> Report:
+    """Name the first step and tensor where two runs part."""
+    from effects.devices import Reference
+    from spectralmc.running import run, unwrap
+    from spectralmc.runs import comparing
+
+    found = unwrap(run(comparing.diff(first, second), Reference()))
+    if found.step is None:
+        lines = [f"The runs agree in the {min(found.steps):,} steps that both have taken"]
+    else:
+        lines = [f"The runs part at step {found.step:,}"]
+    if found.tensors:
+        others = f", and {len(found.tensors) - 1} more tensors do" * (len(found.tensors) > 1)
+        lines.append(
+            f"At the checkpoint of step {found.checkpoint:,}, {found.tensor} differs{others}"
+        )
+    if found.inputs:
+        lines += [
+            "From A to B, the inputs already differ:",
+            *(f"  {each}" for each in found.inputs),
+        ]
+    else:
+        lines.append("Their configurations, graphs, initial weights and data are the same")
+    fields = {"same": found.same, "tensor": found.tensor, **asdict(found)}
+    return Report("\n".join(lines), fields, Status.DONE if found.same else Status.DIFFERENT)

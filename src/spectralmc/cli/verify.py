@@ -1,0 +1,66 @@
+"""`spectralmc verify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report, Status
+
+
+def verify(
+    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `train` or `fit` made.")],
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+    start: Annotated[
+        int | None, typer.Option("--from", metavar="STEP", help="A kept checkpoint to start at.")
+    ] = None,
+    stop: Annotated[
+        int | None, typer.Option("--to", metavar="STEP", help="A kept checkpoint to end at.")
+    ] = None,
+    files_only: Annotated[
+        bool, typer.Option("--files-only", help="Replay nothing, which needs no device.")
+    ] = False,
+) -> Report:
+    """Check a run folder's files, and replay the run."""
+    from spectralmc.cli.progress import training_progress
+    from spectralmc.running import run, unwrap
+    from spectralmc.runs import verifying
+
+    chosen = chosen_device("reference" if files_only else device, threads, instruction_set)
+    checking = verifying.verify(run_folder, start=start, stop=stop, replay=not files_only)
+    with training_progress(stop, "replaying") as bar:
+        found = unwrap(run(checking, chosen, policy=chosen_policy(require_gpu), wrappers=[bar]))
+    stretch = f"steps {found.replayed.start:,} to {found.replayed.stop:,} on {chosen}"
+    if found.damage:
+        lines = list(map(str, found.damage))
+    elif found.difference:
+        lines = [f"The replay of {stretch} differs: {found.difference}"]
+    else:
+        lines = [f"The files are sound, with checkpoints at steps {list(found.checkpoints)}"]
+        lines += [] if files_only else [f"The replay of {stretch} gives the same bits"]
+        lines += [f"receipt {found.receipt}", f"digest {found.digest}"]
+    replayed = not (files_only or found.damage)
+    fields = {
+        "ok": found.ok,
+        "digest": found.digest,
+        "receipt": found.receipt,
+        "checkpoints": found.checkpoints,
+        "damage": [{"file": each.path, "sign": each.sign} for each in found.damage],
+        "replayed": [found.replayed.start, found.replayed.stop] if replayed else None,
+        "difference": found.difference,
+        "device": str(chosen) if replayed else None,
+    }
+    return Report("\n".join(lines), fields, Status.DONE if found.ok else Status.DIFFERENT)

@@ -1,0 +1,221 @@
+"""Format version 1: the files of one checkpoint, which needs no other file to be resumed."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any, final
+
+import cattrs
+from attrs import asdict, frozen
+from returns.result import Failure, Success
+
+from effects import CONTRACT
+from effects.arrays import Arrays
+from effects.errors import InvalidInput
+from effects.graph import DType, TensorType
+from effects.program import Outcome
+from spectralmc.runs.encoding import (
+    Damaged,
+    Unreadable,
+    checksum,
+    digest_of_json,
+    parsed,
+    sealed,
+    tensor_bytes,
+    tensors_in,
+    unsealed,
+)
+from spectralmc.runs.recipe import Recipe, restored_recipes, stored_recipes
+from spectralmc.runs.snapshot import Link, Snapshot, chain_digests
+
+FORMAT_VERSION = 1
+
+RECORD = "checkpoint.json"
+WEIGHTS_FILE = "weights.safetensors"
+STATE = "state.safetensors"
+HISTORY = "history.safetensors"
+GRAPHS = "graphs.json"
+CONSTANTS = "constants.safetensors"
+FILES = (RECORD, WEIGHTS_FILE, STATE, HISTORY, GRAPHS, CONSTANTS)
+
+_HEADING = {"format_version": FORMAT_VERSION, "contract": CONTRACT}
+
+
+@final
+@frozen(kw_only=True)
+class Identity:
+    """What a run is, from its first step to its last."""
+
+    workload: str
+    configuration: dict[str, Any]
+    """As JSON values."""
+    reads_data: bool
+    state_dict: dict[str, tuple[str, bool]]
+    """For each key of the module's: the tensor's name in the state, and whether it is complex."""
+
+
+@final
+@frozen(kw_only=True)
+class Record:
+    identity: Identity
+    chain: tuple[Link, ...]
+    """Step 0, each step at the interval, and last this checkpoint."""
+    sessions: tuple[dict[str, str], ...]
+    """The versions and devices that took the steps. No digest covers them."""
+
+    @property
+    def step(self) -> int:
+        return self.chain[-1].step
+
+    def receipt(self) -> dict[str, Any]:
+        first, last = self.chain[0], self.chain[-1]
+        origin = digest_of_json([CONTRACT, asdict(self.identity)])
+        digests = list(chain_digests(origin, self.chain))
+        return {
+            **_HEADING,
+            "workload": self.identity.workload,
+            "step": last.step,
+            "digest": digests[-1],
+            "digests": {
+                "configuration": digest_of_json(self.identity.configuration),
+                "graph": last.graph,
+                "initial_weights": first.weights,
+                "data": last.data,
+                "weights": last.weights,
+            },
+            "chain": [
+                {"step": link.step, "weights": link.weights, "digest": own}
+                for link, own in zip(self.chain, digests, strict=True)
+            ],
+            "sessions": list(self.sessions),
+        }
+
+
+@final
+@frozen(eq=False)
+class Checkpoint:
+    record: Record
+    snapshot: Snapshot
+
+    @property
+    def weights(self) -> Arrays:
+        """Under the module's own names."""
+        names = self.record.identity.state_dict
+        return {key: self.snapshot.state[name] for key, (name, _) in names.items()}
+
+
+def checkpoint_files(checkpoint: Checkpoint) -> dict[str, bytes]:
+    names, snapshot = checkpoint.record.identity.state_dict, checkpoint.snapshot
+    saved = {name for name, _ in names.values()}
+    files = {
+        WEIGHTS_FILE: tensor_bytes(checkpoint.weights, {key for key in names if names[key][1]}),
+        STATE: tensor_bytes({n: array for n, array in snapshot.state.items() if n not in saved}),
+        HISTORY: tensor_bytes(snapshot.history),
+        **_graph_files(snapshot.recipes),
+    }
+    checksums = {name: checksum(data) for name, data in files.items()}
+    return {RECORD: sealed({**_HEADING, **asdict(checkpoint.record), "files": checksums}), **files}
+
+
+@functools.lru_cache(maxsize=1)
+def _graph_files(recipes: tuple[Recipe, ...]) -> dict[str, bytes]:
+    documents, arrays = stored_recipes(recipes)
+    text = json.dumps(documents, separators=(",", ":"))
+    return {GRAPHS: text.encode(), CONSTANTS: tensor_bytes(arrays)}
+
+
+class _Refused(Exception):
+    def __init__(self, error: Damaged | InvalidInput) -> None:
+        self.error = error
+
+
+@contextmanager
+def _blaming(path: PurePath) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise _Refused(Damaged(str(path), str(error))) from error
+
+
+def checkpoint_from(
+    folder: PurePath, files: Mapping[str, bytes]
+) -> Outcome[Checkpoint, Damaged | InvalidInput]:
+    """`InvalidInput` means sound files that this release cannot use."""
+    try:
+        return Success(_checkpoint(folder, files))
+    except _Refused as refused:
+        return Failure(refused.error)
+
+
+def _checkpoint(folder: PurePath, files: Mapping[str, bytes]) -> Checkpoint:
+    with _blaming(folder / RECORD):
+        document = unsealed(files.get(RECORD, b""))
+        for key, wanted in _HEADING.items():
+            if document.get(key) != wanted:
+                reason = f"{key} is {document.get(key)!r}, and this release reads {wanted!r}"
+                raise _Refused(InvalidInput(str(folder / RECORD), reason))
+        record, checksums = _record(document)
+    arrays = {}
+    for name in FILES[1:]:
+        with _blaming(folder / name):
+            if name not in files:
+                raise Unreadable("it is missing")
+            if checksum(files[name]) != checksums.get(name):
+                raise Unreadable(f"its checksum is not the one in {RECORD}")
+            arrays[name] = {} if name == GRAPHS else tensors_in(files[name])
+    with _blaming(folder / GRAPHS):
+        recipes = restored_recipes(parsed(files[GRAPHS]), arrays[CONSTANTS])
+    with _blaming(folder / WEIGHTS_FILE):
+        state = {**arrays[STATE], **_weights(record.identity, arrays[WEIGHTS_FILE])}
+    with _blaming(folder / HISTORY):
+        snapshot = _snapshot(record, state, recipes, arrays[HISTORY])
+    found, promised = asdict(Link.of(snapshot)), asdict(record.chain[-1])
+    sources = {"weights": WEIGHTS_FILE, "state": STATE, "history": HISTORY, "graph": GRAPHS}
+    for key, name in {**sources, "tensors": RECORD}.items():
+        if found[key] != promised[key]:
+            raise _Refused(
+                Damaged(str(folder / name), f"the chain has another digest of the {key}")
+            )
+    return Checkpoint(record, snapshot)
+
+
+def _record(document: Mapping[str, Any]) -> tuple[Record, dict[str, str]]:
+    converter = cattrs.Converter(detailed_validation=False)
+    try:
+        record = converter.structure(document, Record)
+        checksums = converter.structure(document["files"], dict[str, str])
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        raise Unreadable(f"it is not the record of a checkpoint ({error!r})") from error
+    steps = [link.step for link in record.chain]
+    if steps[:1] != [0] or steps != sorted(set(steps)):
+        raise Unreadable("its chain does not rise from step 0")
+    return record, checksums
+
+
+def _weights(identity: Identity, saved: Arrays) -> Arrays:
+    if saved.keys() != identity.state_dict.keys():
+        raise Unreadable(f"its tensors are not those that {RECORD} names")
+    weights = {name: saved[key] for key, (name, _) in identity.state_dict.items()}
+    for key, (name, _) in identity.state_dict.items():
+        own, tied = saved[key], weights[name]
+        if own is not tied and (own.type, own.data.tobytes()) != (tied.type, tied.data.tobytes()):
+            raise Unreadable(f"{key} differs from the tensor that it is tied to")
+    return weights
+
+
+def _snapshot(
+    record: Record, state: Arrays, recipes: tuple[Recipe, ...], history: Arrays
+) -> Snapshot:
+    loaded = (record.step * record.identity.reads_data,)
+    if {name: array.type for name, array in history.items()} != {
+        "losses": TensorType(DType.F64, (record.step,)),
+        "batches": TensorType(DType.U64, loaded),
+        "choices": TensorType(DType.U32, loaded),
+    } or history["choices"].data.max(initial=0) >= len(recipes):
+        raise Unreadable(f"it is not the history of {record.step} steps")
+    columns = {name: array.data for name, array in history.items()}
+    return Snapshot(state=state, recipes=recipes, data_digest=record.chain[-1].data, **columns)

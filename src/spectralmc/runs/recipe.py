@@ -1,0 +1,68 @@
+"""A recipe is all that one kind of step needs beside the state and a batch. It holds no code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, final
+
+from attrs import field, frozen
+
+from effects.arrays import Arrays, digest, digest_of_digests
+from effects.errors import InvalidInput
+from effects.graph import Graph, GraphError
+from effects.graph.plain import from_plain, to_plain
+from effects.sharding.stages import shards_of
+from spectralmc.runs.encoding import Unreadable, bytes_array, digest_of_json
+
+
+@final
+@frozen(eq=False)
+class Recipe:
+    graph: Graph
+    """From `training_step`."""
+    constants: Arrays = field(repr=False)
+    faults: Sequence[InvalidInput]
+    key: str
+    """Says what it was made from, and stays the same if PyTorch changes a backward formula."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_digests({"graph": self.graph.digest, "constants": digest(self.constants)})
+
+
+def digest_of_recipes(recipes: Sequence[Recipe]) -> str:
+    return digest_of_json([recipe.digest for recipe in recipes])
+
+
+def stored_recipes(recipes: Sequence[Recipe]) -> tuple[list[object], Arrays]:
+    """JSON values, and the tensors `N/table/POSITION` and `N/constant/...` of recipe `N`."""
+    documents: list[object] = []
+    arrays = {}
+    for number, recipe in enumerate(recipes):
+        graph, tables = to_plain(recipe.graph)
+        faults = [[fault.subject, fault.reason] for fault in recipe.faults]
+        documents.append({"key": recipe.key, "faults": faults, **graph})
+        arrays |= {f"{number}/table/{at}": bytes_array(data) for at, data in tables.items()}
+        arrays |= {f"{number}/{name}": array for name, array in recipe.constants.items()}
+    return documents, arrays
+
+
+def restored_recipes(documents: Any, arrays: Arrays) -> tuple[Recipe, ...]:
+    def under(prefix: str) -> Arrays:
+        return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+
+    recipes = []
+    try:
+        for number, document in enumerate(documents):
+            tables = {at: array.data.tobytes() for at, array in under(f"{number}/table/").items()}
+            graph = from_plain(document, tables)
+            shards_of(graph)
+            constants = {f"constant/{n}": a for n, a in under(f"{number}/constant/").items()}
+            faults = [InvalidInput(str(subject), str(why)) for subject, why in document["faults"]]
+            recipes.append(Recipe(graph, constants, faults, str(document["key"])))
+    except (GraphError, TypeError, ValueError, KeyError) as error:
+        raise Unreadable(f"graph {len(recipes)} is ill-formed ({error})") from error
+    if not recipes:
+        raise Unreadable("it holds no graph")
+    return tuple(recipes)
