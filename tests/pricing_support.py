@@ -32,6 +32,7 @@ width = 16
 components = 6
 
 [training]
+shards = 4
 steps = 1500
 learning_rate = 0.01
 """

@@ -7,8 +7,9 @@ from effects.devices import Device, Pageable, Placement, TransferPolicy, home
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
 from effects.records import Performed
-from effects.storage import CheckWritable, ReadFile, WriteFile, WriteFolder
+from effects.storage import StorageEffect, WriteFile, WriteFolder
 from effects.transfers import plan_transfer
+from effects.workers import Merge
 from interpreters.memory import layout_of
 from interpreters.tensors import fetched_spans
 
@@ -17,13 +18,13 @@ def journalling(
     entries: list[Performed], device: Device, policy: TransferPolicy, inner: Interpreter
 ) -> Interpreter:
     def perform(effect: AnyEffect) -> Reply:
-        entries.append(_entry(effect, device, policy))
+        entries.append(entry_for(effect, device, policy))
         return inner(effect)
 
     return perform
 
 
-def _entry(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Performed:
+def entry_for(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Performed:
     name = type(effect).__name__
 
     def moving(source: Placement, destination: Placement, size_bytes: int) -> Performed:
@@ -39,7 +40,7 @@ def _entry(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Perform
         case Fetch(tensors=tensors, names=names):
             spans = fetched_spans(layout_of(tensors.types), names)
             return moving(tensors.placement, Pageable(), sum(size for _, size in spans))
-        case Infer(graph=graph) | TrainStep(graph=graph):
+        case Infer(graph=graph) | TrainStep(graph=graph) | Merge(graph=graph):
             return Performed(name, home(device), subject=f"graph {graph.digest[:12]}")
         case Initialise(graph=graph):
             return Performed(name, Pageable(), subject=f"graph {graph.digest[:12]}")
@@ -48,7 +49,7 @@ def _entry(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Perform
         case WriteFolder(path=path, files=files):
             size = sum(map(len, files.values()))
             return Performed(name, Pageable(), subject=str(path), size_bytes=size)
-        case ReadFile(path=path) | CheckWritable(path=path):
-            return Performed(name, Pageable(), subject=str(path))
+        case _ if isinstance(effect, StorageEffect):
+            return Performed(name, Pageable(), subject=str(effect.path))
         case _:
             return Performed(name, Pageable())

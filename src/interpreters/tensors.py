@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import final
+from collections.abc import Mapping, Sequence
+from typing import Any, final
 
 from attrs import define
 
@@ -12,7 +12,7 @@ from effects.arrays import Array, Arrays
 from effects.compute import Resident
 from effects.devices import Pageable, Placement, TransferPolicy
 from effects.errors import InvalidInput, StateConsumed, TransferRejected, WrongPlacement
-from effects.graph import Graph
+from effects.graph import Graph, TensorType
 from effects.transfers import Stay, TransferPlan, plan_transfer
 from interpreters.engine import Engine, Launch, Location
 from interpreters.memory import Block, Layout, array_over, layout_of
@@ -43,6 +43,19 @@ def _opened(tensors: Resident) -> tuple[_Storage, Block]:
     return storage, storage.block
 
 
+def prefixed(prefix: str, tensors: Resident) -> Resident:
+    """The same memory under longer names."""
+    layout = layout_of({prefix + name: each for name, each in tensors.types.items()})
+    return _resident(layout, _opened(tensors)[1])
+
+
+def bytes_of(tensors: Resident, name: str) -> Any:
+    """One tensor's stretch of its block's `data`."""
+    storage, block = _opened(tensors)
+    start = storage.layout.offsets[name]
+    return block.data[start : start + tensors.types[name].size_bytes]
+
+
 def fetched_spans(layout: Layout, names: Sequence[str] | None) -> list[tuple[int, int]]:
     """The offset and size of each copy that a fetch makes."""
     if names is None:
@@ -62,6 +75,10 @@ class Tensors:
         self._home = home
         self._policy = policy
         self._prepared: OrderedDict[object, tuple[Launch, Layout]] = OrderedDict()
+
+    def allocate(self, types: Mapping[str, TensorType]) -> Resident:
+        layout = layout_of(types)
+        return _resident(layout, self._engine.memory.allocate(self._home, layout.size_bytes))
 
     def place(self, arrays: Arrays) -> Resident:
         layout = layout_of({name: array.type for name, array in arrays.items()})

@@ -52,6 +52,9 @@ if TYPE_CHECKING:
     from spectralmc.running import dry_run as dry_run
     from spectralmc.running import run as run
     from spectralmc.running import unwrap as unwrap
+    from spectralmc.runs.comparing import diff as diff
+    from spectralmc.runs.keeper import Checkpoints as Checkpoints
+    from spectralmc.runs.verifying import verify as verify
     from spectralmc.training.calling import call as call
     from spectralmc.training.fitting import fit as fit
     from spectralmc.training.initialising import initialise as initialise
@@ -99,6 +102,9 @@ _NAMES_BY_MODULE = {
     "effects.data": ["Load", "Loader"],
     "spectralmc.profiling": ["profile"],
     "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
+    "spectralmc.runs.comparing": ["diff"],
+    "spectralmc.runs.keeper": ["Checkpoints"],
+    "spectralmc.runs.verifying": ["verify"],
     "spectralmc.training.calling": ["call"],
     "spectralmc.training.fitting": ["fit"],
 }
@@ -112,7 +118,8 @@ if not TYPE_CHECKING:
             return importlib.import_module("spectralmc.errors")
         if name not in _MODULES:
             raise AttributeError(f"module 'spectralmc' has no attribute {name!r}")
-        return getattr(importlib.import_module(_MODULES[name]), name)
+        # Kept, or `smc.Place` in a loop would pay for an import each time.
+        return globals().setdefault(name, getattr(importlib.import_module(_MODULES[name]), name))
 
     def __dir__() -> list[str]:
         return __all__

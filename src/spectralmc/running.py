@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TypeAlias, TypeVar
 
 from returns.result import Failure, Success
@@ -14,9 +14,11 @@ from effects.interpreter import Wrapper
 from effects.policy import enforcing, forbids_work
 from effects.program import Action, drive
 from effects.records import DryRun, Finding, Performed
+from effects.workers import DEFAULT_TIMEOUT_SECONDS
 from interpreters.dry_run import DryEngine
 from interpreters.float_mode import ieee_mode
 from interpreters.journal import journalling
+from interpreters.profiler import PROFILER
 from interpreters.refusal import answered
 from interpreters.session import Session, open_engine
 
@@ -51,21 +53,27 @@ def run(
     policy: ComputePolicy = _ANY_DEVICE,
     transfers: TransferPolicy = _DEFAULT_TRANSFERS,
     wrappers: Sequence[Wrapper] = (),
+    worker_timeout: float = DEFAULT_TIMEOUT_SECONDS,
 ) -> Success[T] | Failure[E | OpenError]:
-    """Run a program on a device. `wrappers` go around the interpreter, the first innermost."""
+    """Run a program on a device. `wrappers` go around the interpreter, the first innermost.
+
+    `worker_timeout` is how many seconds a worker waits for the others of its job.
+    """
     _check_arguments(program, device)
     if forbids_work(policy, device):
         # A rehearsal finds forbidden work before any of the allowed work has begun.
         rehearsed = dry_run(program, device, policy=policy, transfers=transfers).failure
         if isinstance(rehearsed, PolicyViolation):
             return Failure(rehearsed)
-    with ieee_mode():
+    with ieee_mode(), ExitStack() as stack:
         opened = answered(lambda: open_engine(device), OpenError)
         if isinstance(opened, Failure):
             return opened
         engine = opened.unwrap()
-        session = Session(device, engine, transfers)
+        session = Session(device, engine, transfers, worker_timeout=worker_timeout)
         interpreter = enforcing(policy, device, session.perform)
+        if (profiler := PROFILER.get()) is not None:
+            interpreter = stack.enter_context(profiler.watching(device, transfers, interpreter))
         for wrap in wrappers:
             interpreter = wrap(interpreter)
         try:

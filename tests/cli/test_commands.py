@@ -7,9 +7,10 @@ import sys
 
 import pytest
 from pricing_support import PUBLISHED, SMALL, SMALL_RUN
+from runs.runs_support import kept, receipt
 from typer.testing import CliRunner
 
-from spectralmc import pricing
+from spectralmc import Checkpoints, pricing
 from spectralmc.cli import app
 
 
@@ -44,7 +45,7 @@ def run_file(tmp_path):
 @pytest.fixture(scope="module")
 def run_folder(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    run(pricing.save(run(pricing.train(SMALL, stop_after=20)), folder))
+    run(pricing.train(SMALL, stop_after=20, checkpoints=Checkpoints(folder)))
     return folder
 
 
@@ -58,17 +59,16 @@ def test_train_makes_the_folder_that_python_does(device, run_file, run_folder, t
     out = tmp_path / "deep" / "run"
     arguments = ("--out", out, "--device", device, "--stop-after", 20, "--json")
     result = spectralmc("train", run_file, *arguments)
-    report, record = json.loads(result.stdout), json.loads((out / "run.json").read_text())
-    assert (report["step"], report["digest"]) == (20, record["digest"])
+    report = json.loads(result.stdout)
+    assert (report["step"], report["digest"]) == (20, receipt(out)["digests"]["weights"])
     assert "20/20" in result.stderr
-    for path in run_folder.iterdir():
-        assert (out / path.name).read_bytes() == path.read_bytes()
+    assert receipt(out) == receipt(run_folder)
 
 
 def test_options_replace_the_run_files_keys(device, run_file, run_folder, tmp_path):
     run_file.write_text('device = "rocm:99"\n' + SMALL_RUN.replace("seed = 3", "seed = 8"))
     arguments = ("--out", tmp_path / "run", "--device", device, "--seed", 3, "--stop-after", 20)
-    wanted = json.loads((run_folder / "run.json").read_text())["digest"]
+    wanted = receipt(run_folder)["digests"]["weights"]
     assert as_json("train", run_file, *arguments)["digest"] == wanted
 
 
@@ -96,6 +96,7 @@ def test_a_dry_run_needs_no_gpu_and_writes_nothing(run_file, tmp_path):
         ("", "--device cpu --require-gpu", "requires a GPU"),
         ("require_gpu = true", "--device cpu", "requires a GPU"),
         ("host_cap_bytes = 100", "--device cuda --dry-run", "cannot move"),
+        ("", "--device cpu,cpu", "2 devices are named, for 1 workers"),
         ("colour = 1", "--device cpu", "colour is unknown"),
     ],
 )
@@ -157,15 +158,41 @@ def test_a_missing_compiler_is_named(run_file, tmp_path):
     assert list(tmp_path.iterdir()) == [run_file]
 
 
-def test_an_interrupt_leaves_nothing_behind(device, run_file, tmp_path):
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
+def test_a_signal_leaves_a_checkpoint(device, run_file, tmp_path, number):
     run_file.write_text(SMALL_RUN.replace("steps = 1500", "steps = 20000"))
     arguments = ("train", run_file, "--out", tmp_path / "run", "--device", device)
     process = started("-m", "spectralmc", *arguments)
     assert process.stderr.readline().startswith("training")
-    process.send_signal(signal.SIGINT)
-    assert process.communicate()[1].endswith("spectralmc: interrupted\n")
-    assert process.returncode == 130
-    assert list(tmp_path.iterdir()) == [run_file]
+    process.send_signal(number)
+    assert f"stopped by {number.name}" in process.communicate()[1]
+    assert process.returncode == 128 + number
+    assert 2000 <= kept(tmp_path / "run")[-1] < 20000
+
+
+def test_resume_verify_and_diff(device, run_file, run_folder, tmp_path):
+    out = tmp_path / "run"
+    training = ("train", run_file, "--out", out, "--device", device, "--resume")
+    as_json(*training, "--stop-after", 7, "--checkpoint-every", 3, "--keep-last", 1)
+    assert kept(out) == [0, 7]
+    digest = as_json(*training, "--stop-after", 20)["digest"]
+    assert as_json("diff", out, run_folder)["same"]
+    verified = as_json("verify", out, "--device", device, "--from", 7)
+    assert (verified["digest"], verified["replayed"]) == (digest, [7, 20])
+
+    changed = spectralmc(*training, "--seed", 4)
+    assert (changed.exit_code, "seed was 3 and is 4" in changed.stderr) == (2, True)
+    other = ("--out", tmp_path / "other", "--device", device, "--seed", 4, "--stop-after", 0)
+    as_json("train", run_file, *other)
+    parted = spectralmc("diff", out, tmp_path / "other")
+    assert (parted.exit_code, "part at step 0" in parted.stdout) == (1, True)
+
+    (out / "receipt.json").write_text("{}")
+    damaged = spectralmc("verify", out, "--files-only")
+    assert (damaged.exit_code, "receipt.json is damaged" in damaged.stdout) == (1, True)
+    assert spectralmc("verify", tmp_path / "absent", "--files-only").exit_code == 2
 
 
 def test_help_imports_neither_torch_nor_numpy():

@@ -1,74 +1,65 @@
-import hashlib
-import json
+import shutil
 
 import pytest
 import safetensors.torch
+from pricing_support import SMALL
+from runs.runs_support import checkpoint, forge, small_fit
 from support import assert_same_bytes
 
 import spectralmc as smc
 from spectralmc import pricing
 from spectralmc.pricing.pricer import blank_network
 
-FILES = ["manifest.json", "metrics.safetensors", "run.json", "weights.safetensors"]
+
+@pytest.fixture(scope="module")
+def saved(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pricer")
+    return run(pricing.train(SMALL, stop_after=5, checkpoints=smc.Checkpoints(folder))), folder
 
 
 @pytest.fixture
-def folder(run, pricer, tmp_path):
-    run(pricing.save(pricer, tmp_path / "run"))
-    return tmp_path / "run"
+def folder(saved, tmp_path):
+    return shutil.copytree(saved[1], tmp_path / "run")
 
 
 def refusal(folder):
     return str(smc.run(pricing.load(folder), smc.Reference()).failure())
 
 
-def edit_manifest(folder, change):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(change(manifest)))
-
-
-def test_a_saved_pricer_loads_unchanged(run, pricer, folder):
+def test_a_saved_pricer_loads_unchanged(run, saved):
+    pricer, folder = saved
     loaded = run(pricing.load(folder))
     assert (loaded.settings, loaded.digest) == (pricer.settings, pricer.digest)
     assert_same_bytes(loaded.losses, pricer.losses)
-    assert sorted(path.name for path in folder.iterdir()) == FILES
 
 
-def test_the_weights_file_is_a_plain_state_dict(pricer, folder):
-    state_dict = safetensors.torch.load_file(folder / "weights.safetensors")
-    assert blank_network(pricer.settings).unwrap().load_state_dict(state_dict) == ([], [])
+def test_a_resumed_pricer_is_the_unbroken_one(run, pricer, folder):
+    resumed = run(pricing.train(SMALL, checkpoints=smc.Checkpoints(folder, resume=True)))
+    assert resumed.digest == pricer.digest
 
 
-@pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("harm", ["flipped", "cut", "lost"])
-def test_damage_is_reported_by_file_name(folder, name, harm):
-    data = bytearray((folder / name).read_bytes())
-    data[len(data) // 2] ^= 1
-    (folder / name).write_bytes(data[:40] if harm == "cut" else data)
-    if harm == "lost":
-        (folder / name).unlink()
-    assert name in refusal(folder)
+def test_the_weights_file_is_a_plain_state_dict(folder):
+    state_dict = safetensors.torch.load_file(checkpoint(folder, 5) / "weights.safetensors")
+    assert blank_network(SMALL).unwrap().load_state_dict(state_dict) == ([], [])
 
 
-@pytest.mark.parametrize(("key", "value"), [("format_version", 2), ("contract", "ieee-2")])
-def test_another_format_or_contract_is_refused(folder, key, value):
-    edit_manifest(folder, lambda manifest: manifest | {key: value})
-    assert f"{key} is {value!r}" in refusal(folder)
+def test_damage_never_gives_an_earlier_pricer(folder):
+    (checkpoint(folder, 5) / "weights.safetensors").write_bytes(b"")
+    assert "weights.safetensors is damaged" in refusal(folder)
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new", "message"),
-    [
-        ("run.json", b'"width": 16', b'"width": 17', "the weights are not those of its network"),
-        ("run.json", b'"width": 16', b'"width": null', "network.width is None"),
-        ("run.json", b'"step": 1500', b'"step": 7', "its step is not the number of losses"),
-        ("run.json", b'"digest": "', b'"digest": "0', "the weights do not have its digest"),
-        ("weights.safetensors", b'"F32"', b'"F33"', "its tensors cannot be read"),
-    ],
+    ("width", "message"),
+    [(17, "the weights are not those of its network"), (None, "network.width is None")],
 )
-def test_matching_checksums_do_not_excuse_nonsense(folder, name, old, new, message):
-    data = (folder / name).read_bytes().replace(old, new)
-    (folder / name).write_bytes(data)
-    checksum = {name: hashlib.sha256(data).hexdigest()}
-    edit_manifest(folder, lambda manifest: manifest | {"sha256": manifest["sha256"] | checksum})
+def test_matching_checksums_do_not_excuse_nonsense(folder, width, message):
+    def change(record):
+        record["identity"]["configuration"]["network"]["width"] = width
+
+    forge(checkpoint(folder, 5) / "checkpoint.json", change)
     assert message in refusal(folder)
+
+
+def test_a_run_of_fit_is_no_pricer(tmp_path):
+    smc.unwrap(smc.run(small_fit(tmp_path, stop_after=0), smc.Reference()))
+    assert "this is a run of fit" in refusal(tmp_path)

@@ -49,6 +49,8 @@ def test_a_step_is_one_effect_and_moves_nothing():
         ("Capture", "host"): 1,
         ("TrainStep", "cuda:0"): 1500,
         ("Fetch", "host"): 7,
+        ("Join", "host"): 1,
+        ("ReportLosses", "host"): 7,
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from spectralmc.cli import bench, demo, doctor, price, prove, train, validate
+from spectralmc.cli import bench, demo, diff, doctor, price, prove, train, validate, verify
 from spectralmc.cli.output import reporting
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 app.command()(reporting(demo.demo))
 app.command()(reporting(train.train))
 app.command()(reporting(price.price))
+app.command()(reporting(verify.verify))
+app.command()(reporting(diff.diff))
 app.command()(reporting(prove.prove))
 app.command()(reporting(bench.bench))
 app.command()(reporting(validate.validate))

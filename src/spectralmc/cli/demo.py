@@ -35,10 +35,11 @@ def demo(
     from spectralmc.cli.planning import planned
     from spectralmc.pricing.price_files import price_file
     from spectralmc.running import unwrap
+    from spectralmc.runs.keeper import Checkpoints
 
     run_file, published = EXAMPLES / "heston-quick.toml", EXAMPLES / "heston-published.csv"
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
-    pricer = plan.run(plan.training(out))
+    pricer = plan.run(plan.training(Checkpoints(out) if out else None))
     priced = plan.run(price_file(pricer, published))
 
     table = priced.table

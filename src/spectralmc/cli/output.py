@@ -25,6 +25,7 @@ class Status(IntEnum):
     DIFFERENT = 1
     REFUSED = 2
     INTERRUPTED = 130
+    TERMINATED = 143
 
 
 @final

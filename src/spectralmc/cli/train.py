@@ -62,7 +62,8 @@ def train(
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
     plan = evolve(plan, worker_timeout=worker_timeout or plan.worker_timeout)
     every, keep = checkpoint_every or DEFAULT_INTERVAL, keep_last or DEFAULT_KEPT
-    training = plan.training(out and Checkpoints(out, every=every, keep=keep, resume=resume))
+    checkpoints = Checkpoints(out, every=every, keep=keep, resume=resume) if out else None
+    training = plan.training(checkpoints)
     if dry_run:
         return from_first_worker(_rehearsal_report(plan.rehearse(training), str(plan.device)))
     if out is None:

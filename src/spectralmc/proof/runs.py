@@ -15,7 +15,7 @@ STEPS = 200
 
 
 @program
-def mlp() -> Steps[Arrays, ModelError]:
+def mlp(shards: int = 1) -> Steps[Arrays, ModelError]:
     import torch  # late, so that the other cases run without it
     from torch import nn
 
@@ -30,10 +30,12 @@ def mlp() -> Steps[Arrays, ModelError]:
         )
     shapes = {name: tuple(each.shape) for name, each in model.state_dict().items()}
     model.load_state_dict({n: tensor(n, shape, -6, -3) for n, shape in shapes.items()}, assign=True)
-    inputs = [tensor(f"batch {step}", (33, 10), -3, 0) for step in range(STEPS)]
+    inputs = [tensor(f"batch {step}", (32 + shards, 10), -3, 0) for step in range(STEPS)]
     batches = [(x, x[:, :3].abs()) for x in inputs]
     optimiser = Adam(0.01, schedule=Cosine(STEPS, 10))
-    trained = yield from fit(model, nn.functional.mse_loss, batches, optimiser, seed=7)
+    trained = yield from fit(
+        model, nn.functional.mse_loss, batches, optimiser, seed=7, shards=shards
+    )
     weights = {name: Array.of(each.numpy()) for name, each in trained.state_dict.items()}
     return {"losses": Array.of(trained.losses), **weights}
 

@@ -118,8 +118,9 @@ class Stepper:
         error: FeedError | StepError = outcome.failure()
         if isinstance(error, NotFinite):
             last_good = self.feeder.snapshot(without_rings(error.last_good), self.losses)
-            return (yield from fail(NotFinite(error.step, error.loss, last_good)))
-        yield from fail(error)
+            yield from fail(NotFinite(error.step, error.loss, last_good))
+        else:
+            yield from fail(error)
 
     @program
     def snapshot(self) -> Steps[Snapshot, FeedError]:

@@ -91,7 +91,7 @@ def tensor_bytes(arrays: Arrays, complex_names: Collection[str] = ()) -> bytes:
 def tensors_in(data: bytes) -> dict[str, Array]:
     arrays = {}
     try:
-        for name, entry in safetensors.deserialize(data):
+        for name, entry in safetensors.deserialize(data):  # type: ignore[no-untyped-call]
             is_complex = entry["dtype"] == _COMPLEX
             dtype = DType.F32 if is_complex else _TYPES[entry["dtype"]]
             elements = np.frombuffer(entry["data"], dtype.numpy)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import PurePath
-from typing import final
+from typing import Any, final
 
 from attrs import field, frozen
 from attrs.validators import ge, instance_of, optional
@@ -38,9 +38,9 @@ from spectralmc.runs.folder import (
 from spectralmc.runs.snapshot import Link, Snapshot
 
 DEFAULT_INTERVAL = 2000
-DEFAULT_KEPT = 3
+DEFAULT_KEPT: int | None = 3
 
-_positive = [instance_of(int), ge(1)]
+_positive: list[Any] = [instance_of(int), ge(1)]
 
 
 def _path(given: str | PathLike[str]) -> PurePath:

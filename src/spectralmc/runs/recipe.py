@@ -8,7 +8,7 @@ from typing import Any, final
 
 from attrs import field, frozen
 
-from effects.arrays import Arrays, digest, digest_of_digests
+from effects.arrays import Array, Arrays, digest, digest_of_digests
 from effects.errors import InvalidInput
 from effects.graph import Graph, GraphError
 from effects.graph.plain import from_plain, to_plain
@@ -38,7 +38,7 @@ def digest_of_recipes(recipes: Sequence[Recipe]) -> str:
 def stored_recipes(recipes: Sequence[Recipe]) -> tuple[list[object], Arrays]:
     """JSON values, and the tensors `N/table/POSITION` and `N/constant/...` of recipe `N`."""
     documents: list[object] = []
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for number, recipe in enumerate(recipes):
         graph, tables = to_plain(recipe.graph)
         faults = [[fault.subject, fault.reason] for fault in recipe.faults]

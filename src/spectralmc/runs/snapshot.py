@@ -45,8 +45,7 @@ class Snapshot:
 
     @property
     def history(self) -> Arrays:
-        columns = {"losses": self.losses, "batches": self.batches, "choices": self.choices}
-        return {name: Array.of(column) for name, column in columns.items()}
+        return {name: Array.of(getattr(self, name)) for name in ("losses", "batches", "choices")}
 
 
 @final

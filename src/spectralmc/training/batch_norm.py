@@ -31,7 +31,7 @@ def _batch_norm(
         return functional.batch_norm(
             x, running_mean, running_var, weight, bias, training, momentum, eps
         )
-    wide = x.unflatten(0, (shards, -1)).transpose(0, 1).flatten(1, 2)
+    wide = torch.unflatten(x, 0, (shards, -1)).transpose(0, 1).flatten(1, 2)
     mean, variance, scale, shift = (
         None if each is None else each.repeat(shards)
         for each in (running_mean, running_var, weight, bias)
@@ -41,5 +41,4 @@ def _batch_norm(
         for running, each in (running_mean, mean), (running_var, variance):
             if running is not None and each is not None:
                 running.copy_(each.view(shards, -1).mean(0))
-    result: Tensor = normalised.unflatten(1, (shards, -1)).transpose(0, 1).flatten(0, 1)
-    return result
+    return torch.unflatten(normalised, 1, (shards, -1)).transpose(0, 1).flatten(0, 1)

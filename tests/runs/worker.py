@@ -1,0 +1,27 @@
+"""One worker of a job on the small run. It prints the digest, or the failure."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+from returns.result import Failure
+from runs_support import after_step, small_fit, small_loader
+
+import spectralmc as smc
+
+options = json.loads(sys.argv[1])
+device = smc.parse_device(options.pop("device", "cpu"), threads=1)
+timeout = options.pop("timeout", 200)
+mishaps = {
+    "delay": lambda: time.sleep(1),
+    "hang": lambda: (time.sleep(timeout + 5), os._exit(0)),
+    "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "terminate": lambda: os.kill(os.getpid(), signal.SIGTERM),
+}
+wrappers = [after_step(2, mishaps[options.pop("mishap")])] if "mishap" in options else []
+batches = small_loader(**options.pop("loader", {}))
+training = small_fit(batches=batches, **options)
+outcome = smc.run(training, device, wrappers=wrappers, worker_timeout=timeout)
+print(outcome.failure() if isinstance(outcome, Failure) else outcome.unwrap().digest, flush=True)

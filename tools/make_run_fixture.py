@@ -1,0 +1,49 @@
+"""Make the run folders that later releases must open: python tools/make_run_fixture.py FOLDER
+
+Run it once for each format version. Never run it to make a test pass after a release.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+
+import spectralmc as smc
+from spectralmc import pricing
+
+STOPPED_AT = 3
+
+SETTINGS = pricing.Settings(
+    model="gbm",
+    box={"sigma": (0.1, 0.5), "expiry": (0.1, 2.0)},
+    simulation=pricing.SimulationSettings(contracts=4, paths=16, time_steps=1),
+    network=pricing.NetworkSettings(layers=1, width=2, components=1),
+    training=pricing.TrainingSettings(steps=6, shards=2),
+)
+_POINTS = (torch.arange(72.0) % 7 - 3).view(6, 4, 3)
+BATCHES = [(points, points[:, :1].abs()) for points in _POINTS]
+
+
+def fitting(**options):
+    model = torch.nn.Linear(3, 1)
+    model.load_state_dict({"weight": torch.tensor([[0.5, -1, 2]]), "bias": torch.zeros(1)})
+    return smc.fit(model, torch.nn.functional.mse_loss, BATCHES, smc.Adam(0.1), shards=2, **options)
+
+
+RUNS = {"pricing": lambda **options: pricing.train(SETTINGS, **options), "fit": fitting}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder, digests = parser.parse_args().folder, {}
+    for name, training in RUNS.items():
+        stopped = training(stop_after=STOPPED_AT, checkpoints=smc.Checkpoints(folder / name))
+        smc.unwrap(smc.run(stopped, smc.Reference()))
+        digests[name] = smc.unwrap(smc.run(training(), smc.Reference())).digest
+    (folder / "unbroken.json").write_text(json.dumps(digests, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
