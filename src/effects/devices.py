@@ -107,10 +107,10 @@ ComputePolicy: TypeAlias = AnyDevice | GpuRequired
 class TransferPolicy:
     """Limits on copies between the host and a GPU."""
 
-    staging_bytes: int = field(default=8 << 20, validator=_index)
+    staging_bytes: int = field(default=16 << 20, validator=_index)
     """The size of one pinned staging buffer. With 0, pageable memory is copied blocking."""
 
-    staging_buffers: int = field(default=2, validator=_positive)
+    staging_buffers: int = field(default=3, validator=_positive)
     """How many there are. With their size, this bounds the memory that staging pins."""
 
     host_cap_bytes: int | None = field(default=None, validator=validators.optional(_index))

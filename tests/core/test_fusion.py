@@ -39,6 +39,20 @@ def test_an_update_waits_for_the_last_reader_and_needs_no_copy():
     assert planned(w=W * 0.5, y=ops.matmul(X, W)) == (2, 0)
 
 
+def test_an_update_that_waits_for_a_check_is_still_one_kernel():
+    gradient = ops.matmul(X, W)
+    accepted = ops.reduce_max(ops.narrow(gradient, 0, 0, 1)) < 1
+    moment = ops.sqrt(X + gradient)
+    updates = {"x": ops.select(accepted, moment, X), "w": ops.select(accepted, W / moment, W)}
+    calls, scratch_bytes = planned(**updates)
+    assert calls == 3 and scratch_bytes < 2 * X.type.size_bytes
+
+
+def test_a_softmax_is_one_pass():
+    weights = tanh(X - ops.reduce_max(X, 1, keepdims=True))
+    assert planned(y=weights / ops.reduce_sum(weights, 1, keepdims=True)) == (1, 0)
+
+
 def test_a_cache_grows_in_place():
     cache = ops.placeholder("cache", DType.F32, (1, 1000, 200))
     rows = ops.placeholder("rows", DType.I32, (1, 200))

@@ -11,6 +11,14 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Value:
     return pointwise(Pointwise.FMA, left, right, addend)
 
 
+def afresh(x: Value) -> Value:
+    """The same numbers as another expression, so that what follows from them is computed anew.
+
+    Equal expressions merge, which would hold an earlier result in memory until its last use.
+    """
+    return x * 1
+
+
 def sqrt(x: Value) -> Value:
     return apply(Pointwise.SQRT, x)
 

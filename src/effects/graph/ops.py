@@ -1,6 +1,7 @@
 """The vocabulary for writing graphs, at one import point: `from effects.graph import ops`."""
 
 from effects.graph.elementwise import (
+    afresh,
     ceil,
     clamp,
     equal,
@@ -60,6 +61,7 @@ from effects.graph.shaping import (
 from effects.graph.value import constant, from_bits, placeholder
 
 __all__ = [
+    "afresh",
     "argmax",
     "argmin",
     "argsort",

@@ -61,8 +61,7 @@ def attention(operands: Attention) -> Value:
 def attention_gradients(operands: Attention, result: Value, gradient: Value) -> AttentionGradients:
     """Of the forward pass, only the result and each row's maximum and total are needed."""
     expected = ops.reduce_sum(gradient * result, -1, keepdims=True)
-    # Equal expressions merge. Times one, these scores are computed anew instead of being kept.
-    query = operands.query * 1
+    query = ops.afresh(operands.query)
     queries, keys, values, biases = [], [], [], []
     for block in _blocks(operands):
         _, largest, total = block.softmax()

@@ -32,6 +32,8 @@ class Dataflow:
     outputs: dict[str, int]
     """Each output has an equation of its own, which is computed and not given."""
     stored: frozenset[int]
+    depths: Sequence[int]
+    """For each value, the most folds and products on a path that ends in it."""
 
 
 def analyse(graph: Graph, in_place: frozenset[str]) -> Dataflow:
@@ -60,8 +62,12 @@ def analyse(graph: Graph, in_place: frozenset[str]) -> Dataflow:
         and not in_loop[position]
     }
     shared = _shared(equations, in_loop, required)
-    stored = _without_cheap(equations, required, shared)
-    return Dataflow(equations, outputs, frozenset(stored))
+    depths: list[int] = []
+    for equation in equations:
+        deepest = max((depths[operand] for operand in equation.operands), default=0)
+        depths.append(deepest + isinstance(equation.primitive, COMBINING))
+    stored = _without_cheap(equations, depths, required, shared)
+    return Dataflow(equations, outputs, frozenset(stored), depths)
 
 
 def is_reshape(equations: Sequence[Equation], position: int) -> bool:
@@ -128,7 +134,9 @@ def _shared(equations: Sequence[Equation], in_loop: Sequence[bool], required: se
     return shared
 
 
-def _without_cheap(equations: Sequence[Equation], required: set[int], shared: set[int]) -> set[int]:
+def _without_cheap(
+    equations: Sequence[Equation], depths: Sequence[int], required: set[int], shared: set[int]
+) -> set[int]:
     stored = required | shared
     feeding_products = {
         _behind_views(equations, operand)
@@ -138,7 +146,9 @@ def _without_cheap(equations: Sequence[Equation], required: set[int], shared: se
     }
     for position in sorted(shared):
         tree = _small_tree(equations, stored, position)
-        if tree is not None and _is_cheap(equations, position, *tree, position in feeding_products):
+        if tree is not None and _is_cheap(
+            equations, depths, position, *tree, position in feeding_products
+        ):
             stored.remove(position)
     return stored
 
@@ -170,6 +180,7 @@ def _small_tree(
 
 def _is_cheap(
     equations: Sequence[Equation],
+    depths: Sequence[int],
     root: int,
     operations: set[int],
     loads: set[int],
@@ -184,8 +195,10 @@ def _is_cheap(
             isinstance(s.primitive, Pointwise) and s.type.dtype.is_float for s in steps
         )
         return len(loads) <= 1 and not arithmetic
-    large = [
-        equations[at] for at in loads if equations[at].type.count >= equations[root].type.count
-    ]
+    large = [at for at in loads if equations[at].type.count >= equations[root].type.count]
     # What follows a product or a fold directly is done in that kernel, for nothing.
-    return len(large) <= 1 and not any(isinstance(e.primitive, COMBINING) for e in large)
+    follows = any(
+        isinstance(equations[at].primitive, COMBINING) and depths[at] == depths[root]
+        for at in large
+    )
+    return len(large) <= 1 and not follows

@@ -48,26 +48,24 @@ class Group:
 def fuse(flow: Dataflow, overwrites: dict[int, int]) -> list[Group]:
     """`overwrites` maps an output to the input whose memory it should take, if it can."""
     schedule = _Schedule(flow.equations, overwrites)
-    for position in _order(flow, overwrites):
-        for group in _own_groups(flow, position):
-            schedule.add(group)
+    for stage in _order(flow, overwrites):
+        schedule.seal()
+        for position in stage:
+            for group in _own_groups(flow, position):
+                schedule.add(group)
     return schedule.groups
 
 
-def _order(flow: Dataflow, overwrites: dict[int, int]) -> list[int]:
-    """Small early values, then each output from the shallowest, then updates of the state.
+def _order(flow: Dataflow, overwrites: dict[int, int]) -> list[list[int]]:
+    """Small early values, then each output from the shallowest; and apart, the state's updates.
 
     That frees a backward pass's memory layer by layer, and lets an update follow its last reader.
     """
-    equations = flow.equations
-    depths: list[int] = []
-    for equation in equations:
-        deepest = max((depths[operand] for operand in equation.operands), default=0)
-        depths.append(deepest + isinstance(equation.primitive, COMBINING))
+    equations, depths = flow.equations, flow.depths
     early = [
         at for at in sorted(flow.stored) if not depths[at] and equations[at].type.count <= _SMALL
     ]
-    roots = early + sorted(flow.outputs.values(), key=depths.__getitem__)
+    roots = early + sorted([*_shrinking(equations), *flow.outputs.values()], key=depths.__getitem__)
     order: list[int] = []
     seen: set[int] = set()
     pending = [(root, False) for root in reversed(roots)]
@@ -81,13 +79,38 @@ def _order(flow: Dataflow, overwrites: dict[int, int]) -> list[int]:
             operands = sorted(equations[position].operands, key=depths.__getitem__)
             pending += [(operand, False) for operand in operands]
     urgent: set[int] = set()
+    must_run = {at for at in flow.outputs.values() if at not in overwrites}
     for position in reversed(order):
-        late = position in overwrites and not isinstance(equations[position].primitive, p.Loop)
-        if position in urgent or (position in flow.stored and not late):
+        is_heavy = isinstance(equations[position].primitive, (*COMBINING, p.Loop))
+        if position in urgent or position in must_run or is_heavy:
             urgent.add(position)
             urgent.update(equations[position].operands)
-    stored = [at for at in order if at in flow.stored]
-    return _with_loops_together(equations, sorted(stored, key=lambda at: at not in urgent))
+    stored = _with_loops_together(equations, [at for at in order if at in flow.stored])
+    return [[at for at in stored if at in urgent], [at for at in stored if at not in urgent]]
+
+
+def _shrinking(equations: Sequence[Equation]) -> list[int]:
+    """Work that should not wait until it is wanted, since its operands would stay in memory.
+
+    These are products that are no larger than an operand, and the folds that come after the last
+    product on their path: the gradients of weights and of biases.
+    """
+    products = {at for at, each in enumerate(equations) if isinstance(each.primitive, p.Product)}
+    after, before = set(products), set(products)
+    for position, equation in enumerate(equations):
+        if not after.isdisjoint(equation.operands):
+            after.add(position)
+    for position in reversed(range(len(equations))):
+        if position in before:
+            before.update(equations[position].operands)
+
+    def shrinks(position: int) -> bool:
+        equation = equations[position]
+        if position in products:
+            return equation.type.count <= max(equations[at].type.count for at in equation.operands)
+        return isinstance(equation.primitive, p.Reduce) and position not in before
+
+    return [position for position in sorted(after) if shrinks(position)]
 
 
 def _with_loops_together(equations: Sequence[Equation], order: list[int]) -> list[int]:
@@ -153,6 +176,10 @@ class _Schedule:
         self._last_writer: dict[int, int] = {}
         self._last_reader: dict[int, int] = {}
         self._by_count: dict[int, list[int]] = defaultdict(list)
+
+    def seal(self) -> None:
+        """Keep later work out of the groups so far, where it would be parted from its readers."""
+        self._by_count.clear()
 
     def add(self, new: Group) -> None:
         number = None if new.head is not None else self._host_for(new)

@@ -44,15 +44,19 @@ def point_cost(
     lane: Axis | None = None,
     width: int = 1,
     stores: Iterable[k.Store] = (),
+    across: Axis | None = None,
 ) -> float:
-    """The cost of one vector along `lane`, or of one element. Hoisted work counts as free."""
+    """The cost of one vector along `lane`, or of one element.
+
+    What changes with neither `lane` nor `across` is hoisted, and counts as free.
+    """
     total = sum(access_cost(kernel, s.index, lane, width) if lane else 1 for s in stores)
     for register in kernel.needed_for(registers):
         operation, sources = kernel.instructions[register].operation, kernel.sources[register]
-        if lane not in sources if lane else not sources:
+        if sources.isdisjoint((lane, across)) if lane else not sources:
             continue
         cost: float = _SLOW.get(operation, 1) if isinstance(operation, Pointwise) else 1
-        if lane is not None and isinstance(operation, k.Load):
+        if lane is not None and lane in sources and isinstance(operation, k.Load):
             cost = access_cost(kernel, operation.index, lane, width)
         for source in sources:
             if isinstance(source, int):
@@ -65,8 +69,11 @@ def point_cost(
 
 def denser_axis(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: int) -> Axis:
     """The axis along which `register` is cheaper to read `width` at a time; `first` in a tie."""
+    if 1 in (first.extent, second.extent):
+        return first if second.extent == 1 else second
 
     def cost(lane: Axis) -> float:
-        return point_cost(kernel, [register], lane, width) / min(width, lane.extent)
+        across = second if lane == first else first
+        return point_cost(kernel, [register], lane, width, across=across) / min(width, lane.extent)
 
     return min(first, second, key=cost)

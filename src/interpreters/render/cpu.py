@@ -216,7 +216,7 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
     needed = [order.term, *kernel.stored_registers]
     width = min(_width(kernel, lane, target, needed) for lane in (row, inner))
     length = min(inner.extent, p.REDUCE_BLOCK)
-    down_columns = length * point_cost(kernel, [order.term], row, width)
+    down_columns = length * point_cost(kernel, [order.term], row, width, across=inner)
     one_row = -(-length // width) * point_cost(kernel, [order.term], inner, width) + 16
     along_rows = min(width, row.extent) * one_row
     dtype = kernel.instructions[order.term].dtype
@@ -292,7 +292,7 @@ def _operand(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: 
     loads = [each for each in operations if isinstance(each, k.Load)]
 
     def reading(lane: Axis, across: Axis) -> tuple[float, Axis, Axis, list[k.Load]]:
-        cost, patterned = point_cost(kernel, [register], lane, width), []
+        cost, patterned = point_cost(kernel, [register], lane, width, across=across), []
         for load in loads:
             plain = access_cost(kernel, load.index, lane, width)
             if (by_pattern := pattern_cost(load.index, lane, across, width)) < plain:

@@ -12,7 +12,7 @@ from effects.graph.primitives import PRODUCT_CHUNK
 # The estimates are for an H100, in cycles of one processor.
 _PROCESSORS = 132
 _FMAS_A_CYCLE = 128
-_THREADS_TO_HIDE_LATENCY = 384
+_THREADS_TO_HIDE_LATENCY = 320
 _FETCH_LATENCY = 700
 _LAUNCH = 4000
 _BYTES_A_CYCLE = 1500
@@ -53,11 +53,11 @@ class Tiling:
 
 TILINGS = {
     DType.F32: (
-        Tiling(128, 128, 16, 8, 8, 0.75, 2, totals_in_memory=True),
-        Tiling(64, 128, 16, 8, 8, 0.73, 2),
-        Tiling(64, 64, 16, 8, 4, 0.63, 4),
+        Tiling(128, 128, 16, 8, 8, 0.73, 2, totals_in_memory=True),
+        Tiling(64, 128, 16, 8, 4, 0.65, 2),
+        Tiling(64, 64, 16, 8, 4, 0.62, 4),
         Tiling(32, 32, 32, 4, 4, 0.45),
-        Tiling(16, 128, 16, 4, 4, 0.45),
+        Tiling(16, 128, 32, 4, 4, 0.45),
         Tiling(16, 16, 64, 1, 1, 0.12),
     ),
     DType.F64: (Tiling(64, 64, 8, 4, 4, 0.25), Tiling(16, 16, 32, 1, 1, 0.06)),
