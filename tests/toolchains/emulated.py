@@ -3,8 +3,8 @@
 import mmap
 import os
 import subprocess
-from types import SimpleNamespace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from toolchains import installed
