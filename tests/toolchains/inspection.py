@@ -28,26 +28,34 @@ _IEEE_MODE = 0xF0
 """In every width: keep subnormal operands and results, and round to nearest even."""
 
 
-def _uses(kernel, *operations):
-    return [each for each in kernel.instructions if each.operation in operations]
+def _parts(kernel):
+    return kernel.order.phases if isinstance(kernel.order, k.Phased) else [kernel]
+
+
+def _operand_types(kernel, *operations):
+    """For each use of one of the operations, the type that it works on."""
+    return [
+        part.instructions[each.operands[0]].dtype
+        for part in _parts(kernel)
+        for each in part.instructions
+        if each.operation in operations
+    ]
 
 
 def _divides_integers(kernel):
-    return any(each.dtype.is_integer for each in _uses(kernel, Op.DIVIDE, Op.REMAINDER))
+    return any(dtype.is_integer for dtype in _operand_types(kernel, Op.DIVIDE, Op.REMAINDER))
 
 
 def _expands(kernel):
     """Whether the compiler may have had to build one of its operations from others."""
-    truncations = [Convert(dtype) for dtype in DType if dtype.is_integer]
-    from_floats = any(
-        kernel.instructions[each.operands[0]].dtype.is_float for each in _uses(kernel, *truncations)
-    )
-    return from_floats or bool(_uses(kernel, Op.DIVIDE, Op.REMAINDER, Op.SQRT))
+    to_integers = [Convert(dtype) for dtype in DType if dtype.is_integer]
+    truncates = any(dtype.is_float for dtype in _operand_types(kernel, *to_integers))
+    return truncates or bool(_operand_types(kernel, Op.DIVIDE, Op.REMAINDER, Op.SQRT))
 
 
 def _may_fuse(kernel):
-    multiplies = not isinstance(kernel.order, k.Independent | k.Folded | k.Running | k.Swept)
-    return multiplies or _expands(kernel) or bool(_uses(kernel, Op.FMA))
+    multiplies = any(isinstance(part.order, k.Multiplied) for part in _parts(kernel))
+    return multiplies or _expands(kernel) or bool(_operand_types(kernel, Op.FMA))
 
 
 def _by_kernel(text, heading):
