@@ -39,7 +39,7 @@ TOLERANCES = {
 SLACK = 4
 """In an ill-conditioned case we may be this many times as far from a float64 run as PyTorch is."""
 # PyTorch leaves open which of equal elements these pick, so we compare the elements picked.
-TIE_BREAKING = {"topk", "kthvalue", "median", "nanmedian"}
+TIE_BREAKING = {"topk", "kthvalue", "median", "nanmedian", "msort"}
 
 
 @define
@@ -77,6 +77,8 @@ def with_gradients(op, sample):
         for place, tensor in zip(places, tensors, strict=True):
             given[place] = tensor.clone().requires_grad_(differentiable[place] and not tied)
         first, args, kwargs = pytree.tree_unflatten(given, layout)
+        if op.name in ("sort", "argsort") and not args:
+            kwargs |= {"stable": True}  # ours always is, and PyTorch's only when asked
         results = pytree.tree_leaves(op(first, *args, **kwargs))
         if tied and len(results) == 2:
             results[1] = first.flatten()[_picked(op, first, args, kwargs, results[1])].sort()[0]

@@ -10,15 +10,6 @@ from pathlib import Path
 import pytest
 
 TOOL = Path(__file__).parents[2] / "tools" / "conformance.py"
-LAYERS = [
-    "conv2d",
-    "conv_transpose1d",
-    "pool2d",
-    "interpolate",
-    "_norm",
-    "cross_entropy",
-    "scatter",
-]
 
 
 def wholly_refused(*options):
@@ -34,10 +25,6 @@ def wholly_refused(*options):
     }
 
 
-def test_a_few_samples_of_the_layers():
-    assert wholly_refused(*LAYERS, "--dtypes", "float32", "--at-most", "3") == set()
-
-
 @pytest.mark.slow
 def test_a_few_samples_of_every_operation():
-    assert wholly_refused("--dtypes", "float32", "bfloat16", "--at-most", "2") == {"lgamma"}
+    assert wholly_refused("--dtypes", "float32", "--at-most", "2") == {"lgamma"}

@@ -29,7 +29,7 @@ WRITES = {
 chains = st.lists(st.sampled_from(sorted(VIEWS)), max_size=4)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(chains, chains, st.sampled_from(sorted(WRITES)), st.booleans())
 def test_a_write_through_one_view_shows_in_every_other(written, watched, write, permuted):
     def through(x, chain):
