@@ -83,7 +83,7 @@ class LockFolder(Effect[None, StorageFailed]):
     path: PurePath
 
 
-LOCK_FILE = ".lock"
+LOCK_FILE = ".spectralmc.lock"
 DRAFT_SUFFIX = ".partial"
 
 StorageEffect: TypeAlias = (

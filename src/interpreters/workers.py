@@ -46,7 +46,7 @@ def launched_team() -> Team | None:
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return Team(distributed.get_rank(), distributed.get_world_size())
     rank, size = (os.environ.get(name) for name in ("RANK", "WORLD_SIZE"))
-    if rank is None or size is None:
+    if rank is None or size is None or size == "1":
         return None
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise Refusal(InvalidInput("RANK and WORLD_SIZE", f"{rank!r} is no rank among {size!r}"))

@@ -120,6 +120,11 @@ def test_a_missing_or_foreign_checkpoint_is_damage(folder, tmp_path):
         ("graphs.json", lambda data: data.replace(b'"sqrt"', b'"abs"'), "digest of the graph"),
         ("graphs.json", lambda data: data.replace(b'"sqrt"', b'"exec"'), "ill-formed"),
         ("graphs.json", lambda data: b"[" * 100_000, "not JSON"),
+        (
+            "checkpoint.json",
+            lambda record: record.update(x=json.loads("[" * 99 + "]" * 99)),
+            "deep",
+        ),
         ("checkpoint.json", lambda record: record.update(chain=[]), "does not rise"),
         ("checkpoint.json", lambda record: record.update(identity=3), "not the record"),
     ],

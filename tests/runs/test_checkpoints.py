@@ -198,7 +198,7 @@ def test_a_second_writer_is_refused(run, tmp_path):
     found = []
 
     def is_free_for_another_process():
-        command = [sys.executable, "-c", locking, tmp_path / ".lock"]
+        command = [sys.executable, "-c", locking, tmp_path / ".spectralmc.lock"]
         return not subprocess.run(command, capture_output=True).returncode
 
     def intrude():

@@ -79,7 +79,7 @@ def test_torchrun_prints_one_result(run, device, tmp_path):
 
 
 COLLECTIVES = """
-import sys, numpy as np, spectralmc as smc
+import sys, numpy as np, torch.distributed, spectralmc as smc
 from effects.workers import AllGather, AllToAll, Join
 
 @smc.program
@@ -88,10 +88,12 @@ def there_and_back(arrays):
     dealt = yield from AllToAll((yield from smc.Place(arrays)))
     return (yield from smc.Fetch((yield from AllGather(dealt))))
 
+torch.distributed.init_process_group("gloo")
 given = {"a": np.arange(1e6).reshape(1, -1), "b": np.arange(3, dtype="i4").reshape(1, 3)}
 arrays = {name: smc.Array.of(each) for name, each in given.items()}
 back = smc.unwrap(smc.run(there_and_back(arrays), smc.parse_device(sys.argv[1])))
 assert all(np.array_equal(back[name].data, each[None]) for name, each in given.items())
+torch.distributed.destroy_process_group()
 """
 
 

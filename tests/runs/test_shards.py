@@ -13,9 +13,9 @@ import spectralmc as smc
 from effects.arrays import Array
 from effects.compute import Infer
 from effects.graph import DType, Graph, ops
-from effects.graph.primitives import Pointwise, Product
+from effects.graph.primitives import Pointwise
 from effects.sharding.splitting import PART, split
-from effects.sharding.stages import FIRST_SHARD, share, staged, tree
+from effects.sharding.stages import FIRST_SHARD, multiplications, share, staged, tree
 from effects.workers import Merge
 from spectralmc.graphs import evaluate
 from spectralmc.training.objective import Objective
@@ -80,7 +80,7 @@ CASES = {
     "root": (noisy, lambda y, t: F.mse_loss(y, t).sqrt(), vectors, False),
     "contrastive": (
         noisy,
-        lambda y, t: F.cross_entropy(y @ t.T, torch.arange(ROWS)),
+        lambda y, t: F.cross_entropy(y @ y.T, torch.arange(ROWS)),
         vectors,
         False,
     ),
@@ -93,19 +93,15 @@ def case(name):
     return make().double(), loss_fn, batch()
 
 
-def multiplications(graph):
-    products = (each for each in graph.equations if isinstance(each.primitive, Product))
-    return sum(e.type.count * graph.equations[e.operands[0]].type.shape[2] for e in products)
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_shards_give_the_whole_batchs_loss_gradient_and_random_numbers(name):
+def test_shards_give_the_whole_batchs_loss_gradient_and_random_numbers(name, caplog):
     model, loss_fn, batch = case(name)
     whole, sharded = (
         on_reference(smc.fit(model, loss_fn, [batch] * 2, smc.SGD(0.1), shards=shards))
         for shards in (1, 4)
     )
     assert_trained_like(sharded, whole.state_dict, whole.losses)
+    assert ("needs the whole batch" not in caplog.text) == CASES[name][-1]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -159,12 +155,13 @@ def test_batch_norm_takes_each_shards_own_statistics():
     torch.testing.assert_close(dict(trained.state_dict), wanted, rtol=1e-9, atol=1e-11)
 
 
-def test_batches_that_the_shards_do_not_divide_still_train():
+def test_batches_that_the_shards_do_not_divide_still_train(caplog):
     def trained(shards):
-        batches = batches_of([8, 6, 3, 1])
+        batches = batches_of([6, 8, 3, 1])
         return on_reference(smc.fit(mlp(), F.cross_entropy, batches, smc.Adam(), shards=shards))
 
     assert_trained_like(trained(4), trained(1).state_dict, trained(1).losses)
+    assert "4 shards do not divide the batch" in caplog.text
 
 
 def test_a_fault_in_one_shard_stops_the_step():

@@ -9,7 +9,7 @@ from typing import TypeVar, final
 from attrs import frozen
 
 from effects.graph import DType, Graph, GraphError, TensorType, Value, ops
-from effects.graph.primitives import FOLDS, Pointwise
+from effects.graph.primitives import FOLDS, Pointwise, Product
 from effects.graph.value import pointwise
 from effects.sharding.slicing import Window, sliced
 from effects.sharding.splitting import PART, TOTAL
@@ -70,8 +70,9 @@ def shards_of(graph: Graph) -> int:
 
 def in_one_graph(graph: Graph) -> Graph:
     """The whole step, with all shards side by side."""
-    parts = _without(PART, graph.apply({}))
-    return _finished(graph, _totals(parts)) if parts else graph
+    if shards_of(graph) == 1:
+        return graph
+    return _finished(graph, _totals(_without(PART, graph.apply({}))))
 
 
 @final
@@ -113,6 +114,12 @@ def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
             totals[name] = ops.reshape(own, value.shape)
             start += value.type.count
     return Stages(Graph.of(block), Graph.of(merge), Graph.of(across), _finished(graph, totals))
+
+
+def multiplications(graph: Graph) -> int:
+    """In its matrix products: a measure of its work."""
+    products = (each for each in graph.equations if isinstance(each.primitive, Product))
+    return sum(e.type.count * graph.equations[e.operands[0]].type.shape[2] for e in products)
 
 
 def _fold(name: str) -> Pointwise:

@@ -15,7 +15,7 @@ from attrs import frozen
 from effects.arrays import digest_of_digests
 from effects.devices import Device
 from effects.storage import ReadFile
-from spectralmc.benchmarks import examples, operations, overheads, paths, training, uploads
+from spectralmc.benchmarks import examples, operations, overheads, paths, training, uploads, workers
 from spectralmc.benchmarks.contest import in_one_line
 from spectralmc.benchmarks.limits import measured_limits
 from spectralmc.benchmarks.results import Benchmark, Limits, Result, Targets
@@ -31,6 +31,7 @@ FAMILIES: Sequence[Callable[[Device], Iterable[Benchmark]]] = (
     uploads.benchmarks,
     examples.benchmarks,
     training.benchmarks,
+    workers.benchmarks,
 )
 
 

@@ -43,7 +43,8 @@ def diff(first: str | PathLike[str], second: str | PathLike[str]) -> Steps[Compa
     """Losses and batches are compared at each step, and tensors at each checkpoint ever made."""
     (left, left_marks), (right, right_marks) = (yield from _read(first)), (yield from _read(second))
     inputs = changes(left.record.identity, right.record.identity)
-    if left.snapshot.recipes[0].digest != right.snapshot.recipes[0].digest:
+    recipes = zip(left.snapshot.recipes, right.snapshot.recipes, strict=False)
+    if any(own.digest != other.digest for own, other in recipes):
         inputs.append("the graph differs")
     initial = differing_tensors(left_marks[0], right_marks[0])
     if initial and initial[0].startswith(WEIGHTS):

@@ -18,6 +18,8 @@ from effects.graph import DType
 _CODES = {dtype: dtype.name for dtype in DType}
 _TYPES = {code: dtype for dtype, code in _CODES.items()}
 _COMPLEX = "C64"
+_TOO_DEEP = b"\n" + b" " * 64
+"""Sealed JSON is indented by one space a level."""
 
 
 @final
@@ -58,8 +60,13 @@ def unsealed(data: bytes) -> dict[str, Any]:
     document = parsed(data)
     if not isinstance(document, dict) or document.pop("sha256", None) is None:
         raise Unreadable("it has no checksum")
-    if sealed(document) != data:
-        raise Unreadable("it does not match its own checksum")
+    try:
+        if sealed(document) != data:
+            raise Unreadable("it does not match its own checksum")
+    except RecursionError as error:
+        raise Unreadable("it is nested too deeply") from error
+    if _TOO_DEEP in data:
+        raise Unreadable("it is nested too deeply")
     return document
 
 

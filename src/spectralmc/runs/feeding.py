@@ -15,13 +15,25 @@ from effects.capture import CaptureError
 from effects.compute import ComputeError, Infer, Place, Resident, TransferError
 from effects.data import Batch, Load, LoadError, Source, chained
 from effects.graph import DType, Graph
+from effects.process import Warn
 from effects.program import Action, Steps, program
-from effects.sharding.stages import FIRST_SHARD, Stages, in_one_graph, shards_of, share, staged
+from effects.sharding.stages import (
+    FIRST_SHARD,
+    Stages,
+    in_one_graph,
+    multiplications,
+    shards_of,
+    share,
+    staged,
+)
 from effects.workers import AllGather, AllToAll, Merge, Team, TeamError
 from spectralmc.runs.recipe import Recipe
 from spectralmc.runs.snapshot import Snapshot, batch_mark
 from spectralmc.training.loop import Work
 from spectralmc.training.step import RING, TABLE
+
+_MOST_REPEATED = 1.25
+"""How many times its share of the work a shard may do without a warning."""
 
 FeedError: TypeAlias = CaptureError | LoadError | TransferError | ComputeError
 RecipeMaker: TypeAlias = Callable[[Batch], Action[Recipe, CaptureError]]
@@ -113,6 +125,12 @@ class Feeder:
             work = Work(in_one_graph(graph), tuple(inputs), recipe.faults)
         else:
             stages, firsts = staged(graph, at_once, team.size), []
+            done, whole = multiplications(stages.block), multiplications(graph)
+            if done * shards > _MOST_REPEATED * whole * at_once and not team.rank:
+                yield from Warn(
+                    f"{at_once} of {shards} shards take {done / whole:.0%} of a step's products: "
+                    "something in the model or the loss needs the whole batch"
+                )
             for first in own[::at_once]:
                 firsts.append((yield from Place({FIRST_SHARD: Array.of(first, DType.I32)})))
             totals = functools.partial(_totals, stages, firsts, team)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, final
 
 import numpy as np
-from attrs import asdict, evolve, frozen
+from attrs import Factory, asdict, evolve, frozen
 from returns.result import Failure
 
 from effects.arrays import digest, digest_of_digests
@@ -16,7 +16,7 @@ from effects.data import Batch, Loader, Preview, Source
 from effects.errors import InvalidInput
 from effects.graph import Graph, TensorType
 from effects.optimisers import Optimiser
-from effects.process import MetricsCallback
+from effects.process import MetricsCallback, Warn
 from effects.program import Steps, attempt, fail, program, require
 from effects.sharding.splitting import split
 from effects.sharding.stages import MOST_SHARDS, is_shard_count
@@ -72,6 +72,8 @@ def fit(
     previews = yield from Preview(batches)
     stop = yield from _stop(len(batches), start, stop_after)
     tracer = _Tracer(model, Objective(loss_fn, augment), definitions or {}, shards)
+    if (even := tracer.cut(previews[0])[1]) < shards:
+        yield from Warn(f"{shards} shards do not divide the batch, which is cut into only {even}")
     captures = []
     for batch in previews:
         captures.append((yield from tracer.captured(batch)))
@@ -84,7 +86,8 @@ def fit(
     for objection in optimiser.objections(trained):
         yield from fail(objection)
     state = {**named(first.state, WEIGHTS), **optimiser.initial_state(trained), **begun}
-    recipes = _Recipes(tracer, optimiser, trained, {n: a.type for n, a in state.items()}, {})
+    types = {name: array.type for name, array in state.items()}
+    recipes = _Recipes(tracer, optimiser, trained, types, stored=checkpoints is not None)
     for batch, captured in zip(previews, captures, strict=True):
         yield from recipes.of(batch, captured)
 
@@ -188,7 +191,9 @@ class _Recipes:
     optimiser: Optimiser
     trained: Mapping[str, TensorType]
     state: Mapping[str, TensorType]
-    made: dict[Hashable, Recipe]
+    stored: bool
+    """Whether their keys must hold beyond this run, which takes time on a large model."""
+    made: dict[Hashable, Recipe] = Factory(dict)
 
     @program
     def of(self, batch: Batch, captured: Captured | None = None) -> Steps[Recipe, CaptureError]:
@@ -201,9 +206,14 @@ class _Recipes:
                 yield from fail(InvalidInput(f"the parameter {name}", reason))
         constants = named(captured.state, ("constant/",))
         outputs = split(captured.graph, *self.tracer.cut(batch)).apply({})
-        whole = captured.graph.apply({})
-        forward = {name: each for name, each in whole.items() if not name.startswith("gradient/")}
-        key = digest_of_digests({"graph": Graph.of(forward).digest, "constants": digest(constants)})
+        key = _forward_digest(captured) if self.stored else str(len(self.made))
         graph = training_step(outputs, self.optimiser, self.state)
         self.made[batch.signature] = Recipe(graph, constants, captured.faults, key)
         return self.made[batch.signature]
+
+
+def _forward_digest(captured: Captured) -> str:
+    outputs = captured.graph.apply({})
+    forward = Graph.of({n: each for n, each in outputs.items() if not n.startswith("gradient/")})
+    constants = named(captured.state, ("constant/",))
+    return digest_of_digests({"graph": forward.digest, "constants": digest(constants)})
