@@ -47,7 +47,7 @@ class RandomGraph:
         self.values = []
         self.fresh(DType.F32, self.shape())
         makers = [self.pointwise] * 6 + [self.convert, self.rearrange] * 3
-        makers += [self.fold, self.product] * 2
+        makers += [self.fold, self.product, self.normalise] * 2
         makers += [self.join, self.gather, self.scatter, self.sort, self.pad, self.loop]
         for _ in range(steps):
             recent = self.values[-3:] if self.random.random() < 0.6 else self.values
@@ -145,6 +145,13 @@ class RandomGraph:
             return ops.scan(fold, x, axis)
         axes = {axis, self.random.randrange(len(x.shape))}
         return ops.reduce(fold, x, sorted(axes), keepdims=self.random.random() < 0.5)
+
+    def normalise(self, x):
+        """A row and its own fold, which become the phases of one kernel."""
+        x, _ = self.with_axis(self.number(x))
+        folded = ops.reduce(self.random.choice(ORDERED_FOLDS), x, -1, keepdims=True)
+        self.values.append(folded)
+        return x - folded
 
     def product(self, x):
         x = x if x.dtype.is_float else x.astype(DType.F32)

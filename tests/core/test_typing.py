@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("mypy")
+
 
 def test_mypy_finds_exactly_the_marked_errors():
     marked = Path(__file__).parent / "typing" / "rejected.py"

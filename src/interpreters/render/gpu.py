@@ -69,8 +69,12 @@ def variants() -> set[str]:
 def render(kernel: k.Kernel) -> GpuKernel:
     body = _selected(kernel)
     assert body.variant in variants(), f"{body.variant} is not declared"
+    # Phases hand results from thread to thread. Told that a pointer is the only way to its memory,
+    # the compiler would move loads from it across the barrier between them.
+    exchanged = kernel.written if isinstance(kernel.order, k.Phased) else frozenset()
     parameters = [
-        f"{'const ' * (n not in kernel.written)}{memory_type(dtype)}* __restrict__ p{n}"
+        f"{'const ' * (n not in kernel.written)}{memory_type(dtype)}* "
+        f"{'__restrict__ ' * (n not in exchanged)}p{n}"
         for n, dtype in enumerate(kernel.buffers)
     ]
     parameters += ["void* __restrict__ partials", "i64 phase"] * bool(body.partial_bytes)

@@ -97,6 +97,13 @@ def rows(given: Given) -> dict[str, Value]:
         spread = ops.sqrt(ops.mean(lowered * lowered, 1, keepdims=True))
         shares = lowered / spread
         results[f"{shape[0]} of {shape[1]}"] = shares / ops.reduce_sum(shares, 1, keepdims=True)
+    # Results that are kept pass from phase to phase through the device's memory.
+    for shape in (1, 300), (64, 768):
+        x = given(floats("kept", DType.F32, shape, -3, 3))
+        mean = ops.mean(x, 1, keepdims=True)
+        spread = ops.sqrt(ops.mean((x - mean) * (x - mean), 1, keepdims=True))
+        kept = {"mean": mean, "spread": spread, "normalised": (x - mean) / spread}
+        results |= {f"{name} of {shape[0]} rows": value for name, value in kept.items()}
     return results
 
 
