@@ -54,6 +54,12 @@ def open_engine(device: Device) -> Engine:
             assert_never(device)
 
 
+def _initialiser(effect: Initialise) -> Device:
+    """Both run on the host and give the same bits. For little work, compiling takes the longer."""
+    elements = sum(equation.type.count for equation in effect.graph.equations)
+    return Reference() if elements < 50_000_000 else Cpu()
+
+
 @final
 class Session:
     """`dry` says that the engine computes nothing, and that no file is to be written."""
@@ -123,5 +129,9 @@ class Session:
 
     def _initialise(self, effect: Initialise) -> Arrays:
         on_gpu = isinstance(self._device, Gpu) and not self._dry
-        host = Tensors(open_engine(Cpu()) if on_gpu else self._engine, Pageable(), TransferPolicy())
+        host = Tensors(
+            open_engine(_initialiser(effect)) if on_gpu else self._engine,
+            Pageable(),
+            TransferPolicy(),
+        )
         return host.fetch(host.infer(effect.graph, [host.place(effect.inputs)]), None)
