@@ -31,5 +31,6 @@ CASES: Mapping[str, Case] = {
     "generators": graph_case(numerics.generators),
     "distributions": graph_case(numerics.distributions),
     "mlp": runs.mlp(),
+    "mlp-sharded": runs.mlp(shards=4),
     "heston": runs.heston(),
 }
