@@ -47,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_file")
     parser.add_argument("--device", required=True)
-    parser.add_argument("--stop-after", type=int, default=6000)
+    parser.add_argument("--stop-after", type=int, default=10_000)
     parser.add_argument(
         "--under", help="a folder on the disk to measure; by default, the temporary"
     )

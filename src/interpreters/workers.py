@@ -190,4 +190,7 @@ def _all_to_all(received: Any, sent: Any, group: Any) -> None:
 
 
 def _gather(received: Any, sent: Any, group: Any) -> None:
-    _distributed().all_gather(list(received.chunk(group.size())), sent, group=group)
+    if sent.is_cpu:  # gloo's own all-gather goes round a ring, and takes longer
+        _all_to_all(received, sent.repeat(group.size()), group)
+    else:
+        _distributed().all_gather(list(received.chunk(group.size())), sent, group=group)

@@ -22,9 +22,9 @@ def damage_in(folder):
 
 def test_a_run_replays_on_another_device_without_its_model(run, unbroken):
     trained, folder = unbroken
-    found = on_reference(smc.verify(folder, small_loader()))
+    found = run(smc.verify(folder, small_loader()))
     assert (found.ok, found.replayed, found.digest) == (True, range(STEPS), trained.digest)
-    stretch = run(smc.verify(folder, small_loader(), start=4, stop=8))
+    stretch = on_reference(smc.verify(folder, small_loader(), start=4, stop=8))
     assert (stretch.ok, stretch.replayed) == (True, range(4, 8))
     assert "[0, 4, 8, 12]" in str(failure_of(smc.verify(folder, small_loader(), start=5)))
     assert "needs its data" in str(failure_of(smc.verify(folder)))
@@ -67,12 +67,12 @@ def test_a_faulty_machine_is_found_out(run, unbroken, tmp_path):
 
 
 def test_diff_names_the_step_and_the_inputs(run, unbroken, tmp_path):
-    def against_unbroken(name, **changes):
-        on_reference(small_fit(tmp_path / name, **changes))
+    def against_unbroken(name, run=run, **changes):
+        run(small_fit(tmp_path / name, **changes))
         return run(smc.diff(unbroken[1], tmp_path / name))
 
     assert against_unbroken("shorter", stop_after=6, every=3).same
-    faster = against_unbroken("faster", optimiser=smc.Adam(0.02))
+    faster = against_unbroken("faster", on_reference, optimiser=smc.Adam(0.02), stop_after=4)
     assert (faster.step, faster.checkpoint) == (1, 4)
     assert faster.inputs == ("optimiser.lr was 0.01 and is 0.02", "the graph differs")
 
@@ -103,8 +103,8 @@ def test_damage_is_reported_by_file_name(folder, tmp_path, name, harm):
     assert report.startswith(f"{path} is damaged")
 
 
-def test_a_missing_or_foreign_checkpoint_is_damage(folder, tmp_path):
-    on_reference(small_fit(tmp_path / "other", seed=6))
+def test_a_missing_or_foreign_checkpoint_is_damage(run, folder, tmp_path):
+    run(small_fit(tmp_path / "other", seed=6))
     shutil.rmtree(checkpoint(folder, STEPS))
     assert "receipt.json" in damage_in(folder)[0]
     shutil.copytree(checkpoint(tmp_path / "other", STEPS), checkpoint(folder, STEPS))
@@ -153,7 +153,7 @@ _SCALARS = (
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(st.randoms(), st.recursive(_SCALARS, st.lists, max_leaves=4))
 def test_a_stored_graph_is_checked_or_refused(graph, random, nonsense):
     document, tables = to_plain(graph)

@@ -153,12 +153,10 @@ def test_a_resumed_run_replays_its_stored_graph(run, unbroken, tmp_path, monkeyp
     step = fitting.training_step
 
     def other_formulas(outputs, *rest):
-        return step(
-            {n: x * 3 if n.startswith("gradient/") else x for n, x in outputs.items()}, *rest
-        )
+        return step({n: -x if n.startswith("gradient/") else x for n, x in outputs.items()}, *rest)
 
     monkeypatch.setattr(fitting, "training_step", other_formulas)
-    assert on_reference(small_fit()).digest != unbroken[0].digest
+    assert on_reference(small_fit(stop_after=2)).losses != unbroken[0].losses[:2]
     assert_same_run(run(small_fit(tmp_path, resume=True)), tmp_path, unbroken)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from pricing_support import SMALL, SMALL_RUN
-from runs.runs_support import free_port, job, kept, long_fit, loopback_variables, receipt
+from runs.runs_support import free_port, job, kept, long_fit, loopback_variables, receipt, small_fit
 
 import spectralmc as smc
 from spectralmc import pricing
@@ -22,10 +22,10 @@ def test_a_cpu_worker_beside_one_on_the_device(device, unbroken, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_number_of_workers_may_change_at_a_resume(device, unbroken, tmp_path):
+def test_the_number_of_workers_may_change_at_a_resume(run, unbroken, tmp_path):
     trained, wanted = unbroken
     options = {"folder": tmp_path, "resume": True}
-    job(options | {"stop_after": 2, "device": device})
+    run(small_fit(stop_after=2, **options))
     job(*[options | {"stop_after": 7}] * 4)
     assert job(*[options] * 3) == [trained.digest] * 3
     assert receipt(tmp_path) == receipt(wanted)

@@ -87,13 +87,16 @@ CASES = {
 }
 
 
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "recurrence")) for name in CASES]
+
+
 def case(name):
     torch.manual_seed(0)
     make, loss_fn, batch, _ = CASES[name]
     return make().double(), loss_fn, batch()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_shards_give_the_whole_batchs_loss_gradient_and_random_numbers(name, caplog):
     model, loss_fn, batch = case(name)
     whole, sharded = (
@@ -104,7 +107,7 @@ def test_shards_give_the_whole_batchs_loss_gradient_and_random_numbers(name, cap
     assert ("needs the whole batch" not in caplog.text) == CASES[name][-1]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_block_has_the_bits_of_its_shards_and_does_only_their_work(name):
     model, loss_fn, batch = case(name)
     captured = on_reference(smc.Capture(model, batch, gradients=True, through=Objective(loss_fn)))

@@ -90,12 +90,18 @@ class Stages:
     """The rest of the step, from the totals."""
 
 
+def swaps_whole(workers: int) -> bool:
+    """Two workers swap whole subtrees: that moves no more bytes than slices do, in one exchange."""
+    return workers == 2
+
+
 def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
     window = Window(shards_of(graph), ops.placeholder(FIRST_SHARD, DType.I32), block_shards)
     subtotals = _totals(sliced(_without(PART, graph.apply({})), window))
     groups: dict[tuple[Pointwise, DType], dict[str, Value]] = defaultdict(dict)
     for name, value in subtotals.items():
         groups[_fold(name), value.dtype][name] = value
+    swaps = swaps_whole(workers)
     block, merge, across, totals = {}, {}, {}, {}
     for (fold, dtype), members in groups.items():
         packed = f"packed/{fold.value}/{dtype}"
@@ -107,7 +113,8 @@ def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
             ops.placeholder(n + packed, dtype, block[packed].shape) for n in ("", OTHER)
         )
         merge[packed] = pointwise(fold, given, other)
-        across[packed] = tree(fold, ops.unstack(given, 0))
+        arrived = ops.placeholder(packed, dtype, (workers, *given.shape)) if swaps else given
+        across[packed] = tree(fold, ops.unstack(arrived, 0))
         start = 0
         for name, value in members.items():
             own = ops.narrow(ops.reshape(given, (-1,)), 0, start, value.type.count)

@@ -40,7 +40,7 @@ def train(
         bool, typer.Option("--resume", help="Go on from the newest good checkpoint, if any.")
     ] = False,
     checkpoint_every: Annotated[
-        int | None, typer.Option(metavar="STEPS", min=1, help="By default 2000.")
+        int | None, typer.Option(metavar="STEPS", min=1, help="By default 5000.")
     ] = None,
     keep_last: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Checkpoints to keep; by default 3.")

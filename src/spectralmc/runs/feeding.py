@@ -25,6 +25,7 @@ from effects.sharding.stages import (
     shards_of,
     share,
     staged,
+    swaps_whole,
 )
 from effects.workers import AllGather, AllToAll, Merge, Team, TeamError
 from spectralmc.runs.recipe import Recipe
@@ -149,7 +150,10 @@ def _totals(
         subtrees.append((yield from Infer(stages.block, (*inputs, first))))
         while len(subtrees) > done.bit_count():
             subtrees[-2:] = [(yield from Merge(stages.merge, subtrees[-2], subtrees[-1]))]
-    if team.size > 1:
+    if swaps_whole(team.size):
+        subtrees[0] = yield from AllGather(subtrees[0])
+        subtrees[0] = yield from Infer(stages.across, (subtrees[0],))
+    elif team.size > 1:
         subtrees[0] = yield from AllToAll(subtrees[0])
         subtrees[0] = yield from Infer(stages.across, (subtrees[0],))
         subtrees[0] = yield from AllGather(subtrees[0])

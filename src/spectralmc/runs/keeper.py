@@ -37,7 +37,7 @@ from spectralmc.runs.folder import (
 )
 from spectralmc.runs.snapshot import Link, Snapshot
 
-DEFAULT_INTERVAL = 2000
+DEFAULT_INTERVAL = 5000
 DEFAULT_KEPT: int | None = 3
 
 _positive: list[Any] = [instance_of(int), ge(1)]
