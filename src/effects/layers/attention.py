@@ -142,7 +142,7 @@ class _Block:
             omitted = ops.is_finite(term) | ops.equal(factor, 0)
             return [ops.select(omitted, total, total + factor * term)]
 
-        is_needed = ~ops.reduce_all(is_finite)
+        is_needed = ~ops.reduce_all(is_finite, (-2, -1), keepdims=True)
         return ops.loop(inner, [finite_part], add_term, condition=lambda *_: is_needed)[0]
 
     def _terms_of(self, x: Value) -> Value:
