@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import final
+from typing import TypeVar, final
 
 from attrs import astuple, field, frozen
 
@@ -15,6 +15,8 @@ from effects.graph import primitives as p
 from effects.graph.checker import check
 from effects.graph.types import GraphError, TensorType
 from effects.graph.value import Value
+
+T = TypeVar("T")
 
 
 @final
@@ -111,17 +113,22 @@ class Graph:
 
 def operands_first(roots: Iterable[Value]) -> list[Value]:
     """Every value that `roots` depend on, each after its operands."""
-    order: list[Value] = []
-    seen: set[Value] = set()
-    pending = [(root, False) for root in roots][::-1]
+    return depth_first(list(roots), lambda value: value.operands)
+
+
+def depth_first(roots: Sequence[T], operands_of: Callable[[T], Sequence[T]]) -> list[T]:
+    """All that `roots` depend on, each after its operands, which are visited in their order."""
+    order: list[T] = []
+    seen: set[T] = set()
+    pending = [(root, False) for root in reversed(roots)]
     while pending:
-        value, expanded = pending.pop()
+        node, expanded = pending.pop()
         if expanded:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            pending.append((value, True))
-            pending.extend((operand, False) for operand in reversed(value.operands))
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((operand, False) for operand in reversed(operands_of(node)))
     return order
 
 

@@ -76,6 +76,7 @@ _NAMES = {kind: name for name, (kind, _) in _KINDS.items()}
 def to_plain(graph: Graph) -> tuple[dict[str, object], dict[str, bytes]]:
     """Each equation is `[kind, operands, settings...]`. A table's bytes go by its position."""
     rows, tables = [], {}
+    settings: tuple[object, ...]
     for position, equation in enumerate(graph.equations):
         primitive = equation.primitive
         if isinstance(primitive, p.Pointwise):

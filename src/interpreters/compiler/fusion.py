@@ -10,6 +10,7 @@ from attrs import Factory, define, frozen
 
 from effects.graph import Equation
 from effects.graph import primitives as p
+from effects.graph.graph import depth_first
 from interpreters.compiler.dataflow import COMBINING, GIVEN, Dataflow, operands_in_step
 
 _SMALL = 4096
@@ -66,18 +67,9 @@ def _order(flow: Dataflow, overwrites: dict[int, int]) -> list[list[int]]:
         at for at in sorted(flow.stored) if not depths[at] and equations[at].type.count <= _SMALL
     ]
     roots = early + sorted([*_shrinking(equations), *flow.outputs.values()], key=depths.__getitem__)
-    order: list[int] = []
-    seen: set[int] = set()
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        position, expanded = pending.pop()
-        if expanded:
-            order.append(position)
-        elif position not in seen:
-            seen.add(position)
-            pending.append((position, True))
-            operands = sorted(equations[position].operands, key=depths.__getitem__)
-            pending += [(operand, False) for operand in operands]
+    order = depth_first(
+        roots, lambda at: sorted(equations[at].operands, key=depths.__getitem__)[::-1]
+    )
     urgent: set[int] = set()
     must_run = {at for at in flow.outputs.values() if at not in overwrites}
     for position in reversed(order):

@@ -32,7 +32,7 @@ def _indices(given: Given, dtype: DType, count: int, extent: int) -> Value:
 
 def copies(given: Given) -> dict[str, Value]:
     """A copy keeps every bit, so the floats include NaNs with payloads."""
-    results = {}
+    results: dict[str, Value] = {}
     rows, columns = _indices(given, DType.I32, 37, 19), _indices(given, DType.I64, 37, 21)
     for dtype in DType:
         x = given(among_corners("copied", dtype, (19, 21)))

@@ -61,6 +61,6 @@ def heston() -> Steps[Arrays, ModelError]:
     pricer = yield from pricing.train(settings)
     market = {"spot": 100.0, "rate": 0.01, "dividend": 0.02, "expiry": 1.0}
     model = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 0.6, "rho": -0.5}
-    options = {"type": ["call", "put"] * 8, "strike": [60.0 + 5 * n for n in range(16)]}
-    prices = yield from pricing.price(pricer, {**market, **model, **options})
+    kinds, strikes = ["call", "put"] * 8, [60.0 + 5 * n for n in range(16)]
+    prices = yield from pricing.price(pricer, {**market, **model, "type": kinds, "strike": strikes})
     return {"losses": Array.of(pricer.losses), "prices": Array.of(prices), **pricer.weights}
