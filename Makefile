@@ -5,16 +5,19 @@ READY := .venv/installed
 # Each test process gets one thread, and there is one process for each core.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --device $(DEVICE)
 
-.PHONY: demo test test-slow test-toolchains check check-functions bench prove digests
+.PHONY: demo test test-slow test-models test-toolchains check check-functions bench prove digests
 
 demo: $(READY)
 	$(BIN)/spectralmc demo --device $(DEVICE)
 
 test: $(READY)
-	$(PYTEST) -m "not slow and not toolchains"
+	$(PYTEST) -m "not slow and not toolchains and not models"
 
 test-slow: $(READY)
-	$(PYTEST) -m "slow and not toolchains"
+	$(PYTEST) -m "slow and not toolchains and not models"
+
+test-models: $(READY)
+	$(PYTEST) -m models
 
 test-toolchains: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" tools/install_toolchains.sh

@@ -15,7 +15,18 @@ from attrs import frozen
 from effects.arrays import digest_of_digests
 from effects.devices import Device
 from effects.storage import ReadFile
-from spectralmc.benchmarks import examples, operations, overheads, paths, training, uploads, workers
+from spectralmc.benchmarks import (
+    examples,
+    llm,
+    operations,
+    overheads,
+    paths,
+    pricers,
+    streams,
+    training,
+    uploads,
+    workers,
+)
 from spectralmc.benchmarks.contest import in_one_line
 from spectralmc.benchmarks.limits import measured_limits
 from spectralmc.benchmarks.results import Benchmark, Limits, Result, Targets
@@ -32,6 +43,9 @@ FAMILIES: Sequence[Callable[[Device], Iterable[Benchmark]]] = (
     examples.benchmarks,
     training.benchmarks,
     workers.benchmarks,
+    pricers.benchmarks,
+    llm.benchmarks,
+    streams.benchmarks,
 )
 
 

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import typer
 
-from spectralmc.cli import bench, demo, diff, doctor, price, prove, train, validate, verify
+from spectralmc.cli import (
+    align,
+    bench,
+    demo,
+    diff,
+    doctor,
+    llm,
+    pricers,
+    prove,
+    simulate,
+    train,
+    validate,
+    verify,
+)
 from spectralmc.cli.output import reporting
 
 app = typer.Typer(
@@ -16,15 +29,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.command()(reporting(demo.demo))
-app.command()(reporting(train.train))
-app.command()(reporting(price.price))
-app.command()(reporting(verify.verify))
-app.command()(reporting(diff.diff))
-app.command()(reporting(prove.prove))
-app.command()(reporting(bench.bench))
-app.command()(reporting(validate.validate))
-app.command()(reporting(doctor.doctor))
+for command in (
+    demo.demo,
+    train.train,
+    *pricers.COMMANDS,
+    *simulate.COMMANDS,
+    *llm.COMMANDS,
+    *align.COMMANDS,
+    verify.verify,
+    diff.diff,
+    prove.prove,
+    bench.bench,
+    validate.validate,
+    doctor.doctor,
+):
+    app.command()(reporting(command))
 
 
 def main() -> None:

@@ -8,7 +8,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from spectralmc.proof import movement, numerics, orders, pointwise, runs
+from spectralmc.proof import (
+    llm,
+    movement,
+    numerics,
+    orders,
+    pointwise,
+    pricers,
+    runs,
+    simulation,
+    streams,
+)
 from spectralmc.proof.case import Case, graph_case
 from spectralmc.proof.inputs import FLOATS
 
@@ -33,4 +43,8 @@ CASES: Mapping[str, Case] = {
     "mlp": runs.mlp(),
     "mlp-sharded": runs.mlp(shards=4),
     "heston": runs.heston(),
+    **simulation.CASES,
+    **pricers.CASES,
+    **llm.CASES,
+    **streams.CASES,
 }

@@ -1,0 +1,3 @@
+"""`spectralmc align`."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The language-model commands."""
+
+COMMANDS = ()

@@ -1,0 +1,5 @@
+"""The commands that use a trained pricer."""
+
+from spectralmc.cli import price
+
+COMMANDS = (price.price,)

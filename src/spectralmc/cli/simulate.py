@@ -1,0 +1,3 @@
+"""`spectralmc simulate`."""
+
+COMMANDS = ()

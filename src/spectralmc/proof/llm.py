@@ -1,0 +1,5 @@
+"""The llm cases."""
+
+from spectralmc.proof.case import Case
+
+CASES: dict[str, Case] = {}

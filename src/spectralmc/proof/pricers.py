@@ -1,0 +1,5 @@
+"""The pricers cases."""
+
+from spectralmc.proof.case import Case
+
+CASES: dict[str, Case] = {}
