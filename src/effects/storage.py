@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import PurePath
 from typing import TypeAlias, final
 
+import numpy as np
 from attrs import field, frozen
+from numpy.typing import NDArray
 
 from effects.errors import StorageFailed
-from effects.program import Effect
+from effects.program import Effect, Steps, program
 
 
 @final
@@ -23,11 +25,78 @@ class ReadFile(Effect[bytes, StorageFailed]):
 
 @final
 @frozen
+class MapFile(Effect[NDArray[np.uint8], StorageFailed]):
+    """A regular file as a read-only array, refused if there are more than `limit_bytes`.
+
+    Pages are read when they are touched, and the map lasts as long as any view of it. The file
+    may be renamed over or deleted meanwhile, but not changed in place.
+    """
+
+    path: PurePath
+    limit_bytes: int
+
+
+@final
+@frozen
 class WriteFile(Effect[None, StorageFailed]):
     """Create or replace a file, and any missing folders above it."""
 
     path: PurePath
     data: bytes = field(repr=False)
+
+
+@final
+@frozen(eq=False)
+class Draft:
+    """A file being written. Unless it is published, it vanishes with the last handle."""
+
+    path: PurePath
+    token: object = field(repr=False)
+    """The interpreter's own."""
+
+
+@final
+@frozen
+class BeginDraft(Effect[Draft, StorageFailed]):
+    """Start a file that is too large to hold in memory. Nothing appears at `path` yet."""
+
+    path: PurePath
+
+
+@final
+@frozen(eq=False)
+class ExtendDraft(Effect[None, StorageFailed]):
+    """Add to the end of a draft. A failure spoils the draft for good."""
+
+    draft: Draft
+    data: bytes | memoryview = field(repr=False)
+
+    @property
+    def path(self) -> PurePath:
+        return self.draft.path
+
+
+@final
+@frozen
+class PublishDraft(Effect[None, StorageFailed]):
+    """Make a draft the file at its path, as `WriteFile` would have."""
+
+    draft: Draft
+
+    @property
+    def path(self) -> PurePath:
+        return self.draft.path
+
+
+@program
+def write_pieces(
+    path: PurePath, pieces: Callable[[], Iterable[bytes | memoryview]]
+) -> Steps[None, StorageFailed]:
+    """`WriteFile` for contents that are made one piece at a time."""
+    draft = yield from BeginDraft(path)
+    for piece in pieces():
+        yield from ExtendDraft(draft, piece)
+    yield from PublishDraft(draft)
 
 
 @final
@@ -88,7 +157,11 @@ DRAFT_SUFFIX = ".partial"
 
 StorageEffect: TypeAlias = (
     ReadFile
+    | MapFile
     | WriteFile
+    | BeginDraft
+    | ExtendDraft
+    | PublishDraft
     | WriteFolder
     | CheckWritable
     | AppendFile

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
@@ -11,21 +11,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import assert_never
 
+import numpy as np
+from numpy.typing import NDArray
+
 from effects.errors import StorageFailed
 from effects.program import Reply
 from effects.storage import (
     DRAFT_SUFFIX,
     LOCK_FILE,
     AppendFile,
+    BeginDraft,
     CheckWritable,
     DiscardFolder,
+    Draft,
+    ExtendDraft,
     ListFolder,
     LockFolder,
+    MapFile,
+    PublishDraft,
     ReadFile,
     StorageEffect,
     WriteFile,
     WriteFolder,
 )
+from interpreters.drafts import DraftFile, draft_in
 from interpreters.locks import Locks
 from interpreters.refusal import Refusal, answered
 
@@ -36,6 +45,14 @@ def perform(effect: StorageEffect, locks: Locks, *, dry: bool) -> Reply:
     match effect:
         case ReadFile(limit_bytes=limit):
             return effect.reply(answered(lambda: _read(path, limit), StorageFailed))
+        case MapFile(limit_bytes=limit):
+            return effect.reply(answered(lambda: _map(path, limit), StorageFailed))
+        case BeginDraft():
+            return effect.reply(answered(lambda: _begin(path, dry), StorageFailed))
+        case ExtendDraft(draft=draft, data=piece):
+            return effect.reply(answered(lambda: _extend(draft, piece), StorageFailed))
+        case PublishDraft(draft=draft):
+            return effect.reply(answered(lambda: _publish(draft), StorageFailed))
         case WriteFile(data=data):
             return effect.reply(answered(lambda: _write_file(path, data, dry), StorageFailed))
         case WriteFolder(files=files):
@@ -66,14 +83,32 @@ def _naming(path: Path) -> Iterator[None]:
         raise _refusal(path, error.strerror or str(error)) from error
 
 
+def _readable_size(path: Path, limit: int) -> int:
+    """Checked before opening, which would wait for ever on a pipe."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise _refusal(path, "this is not a regular file")
+    if status.st_size > limit:
+        raise _refusal(path, f"it has {status.st_size:,} bytes, and the limit is {limit:,}")
+    return status.st_size
+
+
 def _read(path: Path, limit: int) -> bytes:
     with _naming(path):
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise _refusal(path, "this is not a regular file")
-        if status.st_size > limit:
-            raise _refusal(path, f"it has {status.st_size:,} bytes, and the limit is {limit:,}")
+        _readable_size(path, limit)
         return path.read_bytes()
+
+
+def _map(path: Path, limit: int) -> NDArray[np.uint8]:
+    with _naming(path):
+        size = _readable_size(path, limit)
+        with path.open("rb") as file:
+            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+        return np.frombuffer(pages, np.uint8)
+
+
+def _nearest_parent(path: Path) -> Path:
+    return next(parent for parent in path.resolve().parents if parent.exists())
 
 
 def _check_writable(path: Path, folder: bool) -> None:
@@ -82,7 +117,7 @@ def _check_writable(path: Path, folder: bool) -> None:
             raise _refusal(path, "this exists already; choose a new or empty folder")
         if not folder and path.exists() and not path.is_file():
             raise _refusal(path, "this exists, and is not a regular file")
-        nearest = next(parent for parent in path.resolve().parents if parent.exists())
+        nearest = _nearest_parent(path)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise _refusal(path, f"{nearest} is not a folder that can be written to")
 
@@ -92,6 +127,26 @@ def _write_file(path: Path, data: bytes, dry: bool) -> None:
     if not dry:
         with _naming(path), _appearing_whole(path) as draft:
             _write_durably(draft, data)
+
+
+def _begin(path: Path, dry: bool) -> Draft:
+    _check_writable(path, folder=False)
+    with _naming(path):
+        return Draft(path, None if dry else DraftFile(_nearest_parent(path)))
+
+
+def _extend(draft: Draft, data: bytes | memoryview) -> None:
+    if isinstance(draft.token, DraftFile):
+        with _naming(Path(draft.path)):
+            draft.token.extend(data)
+
+
+def _publish(draft: Draft) -> None:
+    path = Path(draft.path)
+    _check_writable(path, folder=False)
+    if isinstance(draft.token, DraftFile):
+        with _naming(path), _appearing_whole(path) as name:
+            draft.token.finish_as(name)
 
 
 def _write_folder(path: Path, files: Mapping[str, bytes], dry: bool) -> None:
@@ -126,7 +181,7 @@ def _list(path: Path) -> dict[str, bool]:
 def _discard(path: Path, keep_as: str | None, dry: bool) -> None:
     if not dry:
         with _naming(path):
-            moved = path.rename(path.with_name(keep_as) if keep_as else _draft_beside(path))
+            moved = path.rename(path.with_name(keep_as) if keep_as else draft_in(path.parent))
         if not keep_as:
             _remove(moved)
 
@@ -143,10 +198,6 @@ def _lock(path: Path, locks: Locks, dry: bool) -> None:
                 _remove(draft)
 
 
-def _draft_beside(path: Path) -> Path:
-    return path.with_name(f".{secrets.token_hex(8)}{DRAFT_SUFFIX}")
-
-
 def _remove(draft: Path) -> None:
     if draft.is_dir() and not draft.is_symlink():
         shutil.rmtree(draft, ignore_errors=True)
@@ -159,7 +210,7 @@ def _appearing_whole(path: Path) -> Iterator[Path]:
     """A name beside `path` to build under. One rename publishes it; any exception removes it."""
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft_beside(target)
+    draft = draft_in(target.parent)
     try:
         yield draft
         draft.replace(target)
