@@ -16,6 +16,7 @@ from effects.process import MetricsCallback
 from effects.program import Steps, attempt, fail, program, require
 from effects.sharding.splitting import split
 from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
+from spectralmc.pricing.fields import recorded
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.pricer import WORKLOAD, Pricer, blank_network, pricer_at, weight_types
 from spectralmc.pricing.run_file import parse_settings
@@ -58,7 +59,7 @@ def train(
     job = Job(
         identity=Identity(
             workload=WORKLOAD,
-            configuration=as_json(asdict(settings)),
+            configuration=as_json(recorded(settings)),
             reads_data=False,
             state_dict={name: (f"parameter/{name}", False) for name in types},
         ),
