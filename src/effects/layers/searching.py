@@ -21,3 +21,19 @@ def search_sorted(ascending: Value, wanted: Value, *, after_equals: bool) -> Val
 
     ends = [ops.full(wanted.shape, end, DType.I32) for end in (0, length)]
     return ops.loop(length.bit_length(), ends, halve)[0]
+
+
+def search_between(ascending: Value, wanted: Value, first: Value, end: Value) -> Value:
+    """The first position in `[first, end)` whose element is above `wanted`, or else `end`.
+
+    `ascending` has one axis, and need be in order only there. A short stretch ends the loop early.
+    """
+
+    def halve(_: Value, low: Value, high: Value) -> list[Value]:
+        middle = low + ((high - low) >> 1)
+        above = ops.gather(ascending, middle) > wanted
+        return [ops.select(above, low, middle + 1), ops.select(above, middle, high)]
+
+    ends = [ops.broadcast(each, wanted.shape) for each in (first, end)]
+    limit = ascending.shape[0].bit_length()
+    return ops.loop(limit, ends, halve, condition=lambda _, low, high: low < high)[0]

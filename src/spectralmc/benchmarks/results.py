@@ -61,6 +61,8 @@ class Measurement:
     our_bytes: int | None = None
     peer_bytes: int | None = None
     work: Work | None = None
+    copy_bandwidth: float | None = None
+    """The bytes that a plain copy read and wrote in a second, in the same run."""
     digest: str | None = None
     others: Mapping[str, Timing | str] = field(factory=dict)
     """Further peers, each with its timing or the reason that it has none."""
@@ -76,6 +78,12 @@ class Measurement:
     def memory(self) -> float | None:
         return self.our_bytes / self.peer_bytes if self.our_bytes and self.peer_bytes else None
 
+    @property
+    def copy_share(self) -> float | None:
+        if self.work is None or self.copy_bandwidth is None:
+            return None
+        return self.work.moved_bytes / self.ours.seconds / self.copy_bandwidth
+
 
 @final
 @frozen(kw_only=True)
@@ -85,6 +93,8 @@ class Targets:
     memory: float | None = None
     """At most this times the peer's."""
     seconds: float | None = None
+    copy_share: float | None = None
+    """At least this share of a copy's bandwidth."""
     cold_ready_seconds: float | None = None
     warm_ready_seconds: float | None = None
 
@@ -138,6 +148,7 @@ class Result:
             "speed": (targets.speed, targets.speed, measured.speed),
             "memory": (targets.memory, measured.memory, targets.memory),
             "time": (targets.seconds, measured.ours.seconds, targets.seconds),
+            "bandwidth": (targets.copy_share, targets.copy_share, measured.copy_share),
             "ready": (self.ready_target, measured.ready_seconds, self.ready_target),
         }
         return [

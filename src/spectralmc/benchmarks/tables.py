@@ -33,6 +33,7 @@ def cells(row: Result, limits: Limits | None) -> list[str]:
     measured, targets = row.measured, row.targets
     if measured is None:
         return [row.name, *[""] * (len(HEADER) - 2), "FAILED"]
+    longest = f"< {duration(targets.seconds)}" if targets.seconds else ""
     ready = ""
     if measured.ready_seconds is not None:
         ready = f"{measured.ready_seconds:.1f} s {'cold' if measured.compiled else 'warm'}"
@@ -40,7 +41,7 @@ def cells(row: Result, limits: Limits | None) -> list[str]:
     return [
         *(row.name, measured.peer_name, _timing(measured.ours), _timing(measured.peer)),
         _number(measured.speed, ".2f"),
-        f"< {duration(targets.seconds)}" if targets.seconds else _number(targets.speed, "g"),
+        ", ".join(filter(None, [_number(targets.speed, "g"), longest])),
         _number(_share(measured, limits), ".0%"),
         *(size(each) if each else "" for each in (measured.our_bytes, measured.peer_bytes)),
         *(_number(measured.memory, ".2f"), _number(targets.memory, "g")),
@@ -63,7 +64,7 @@ def other_peers(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def notes(results: Results) -> list[str]:
-    """The limits, and the cause of each failure."""
+    """The limits, shares of a copy's bandwidth, and the cause of each failure."""
     lines = []
     if limits := results.limits:
         lines.append(
@@ -74,6 +75,10 @@ def notes(results: Results) -> list[str]:
         if row.measured is None:
             lines.append(f"{row.name} failed: {row.error}")
             continue
+        if (share := row.measured.copy_share) is not None:
+            copied = f"{(row.measured.copy_bandwidth or 0) / 1e9:,.0f} GB/s"
+            target = f" (target {row.targets.copy_share:.0%})" if row.targets.copy_share else ""
+            lines.append(f"{row.name} moves its bytes at {share:.0%} of a copy's {copied}{target}.")
         absent = ((p, why) for p, why in row.measured.others.items() if isinstance(why, str))
         lines += [f"{row.name} has no figure for {peer}: {why}" for peer, why in absent]
     return lines
@@ -95,6 +100,7 @@ def _row_fields(row: Result, limits: Limits | None) -> dict[str, object]:
         **asdict(row.measured),
         "speed": row.measured.speed,
         "memory": row.measured.memory,
+        "copy_share": row.measured.copy_share,
         "share_of_limit": _share(row.measured, limits),
         "digest_status": row.digest_status,
     }

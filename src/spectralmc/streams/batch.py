@@ -1,0 +1,183 @@
+"""Checked streams with the times that they are wanted at, and their packing for the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, final
+
+import numpy as np
+from attrs import evolve, frozen
+from numpy.typing import NDArray
+
+from effects.arrays import Array, Arrays
+from effects.errors import InvalidInput
+from effects.graph import DType, Graph, Shape
+from effects.program import Steps, fail, program
+from spectralmc.streams.episodes import Episodes, episodes_of
+from spectralmc.streams.grids import MOST_ROWS, Rate, count_within, grid, period_of
+from spectralmc.streams.resampling import QUATERNION, Form, resampling
+from spectralmc.streams.stream import Stream
+from spectralmc.streams.times import Times
+
+MOST_STREAMS = 256
+FEWEST_SAMPLES = 1024
+_NO_LIMIT = np.iinfo(np.int64).max
+_MARGIN = 2
+"""Samples kept on either side of a window: extrapolation reads two."""
+
+
+def bucket(count: int, smallest: int = 1) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, ..., so that few shapes are ever compiled."""
+    count = max(count, smallest)
+    step = 1 << max(count.bit_length() - 2, 0)
+    return -(-count // step) * step
+
+
+@final
+@frozen(eq=False)
+class Source:
+    rule: Stream
+    episodes: Episodes
+
+
+@final
+@frozen(eq=False)
+class Batch:
+    sources: Sequence[Source]
+    times: Times
+    """`[episodes, rows]`, and zero beyond each episode's length."""
+    lengths: NDArray[np.int64]
+
+    @property
+    def batched(self) -> bool:
+        return self.sources[0].episodes.batched
+
+    def windows(self, rows: int) -> Iterator[Batch]:
+        """Stretches of that many rows, each with just the samples that it needs."""
+        if self.times.shape[1] <= rows:
+            yield self
+            return
+        for start in range(0, self.times.shape[1], rows):
+            times = self.times[:, start : start + rows]
+            lengths = np.clip(self.lengths - start, 0, rows)
+            wanted = [each[:length] for each, length in zip(times, lengths, strict=True)]
+            sources = [evolve(s, episodes=_around(s.episodes, wanted)) for s in self.sources]
+            yield Batch(sources, times, lengths)
+
+    def packed(self, shape: Shape, names: tuple[str, str]) -> tuple[Graph, Arrays]:
+        """The graph whose results have the leading axes `shape`, and its inputs."""
+        episodes, rows = (1, *shape)[-2:]
+        inputs = {
+            "times": Array.of(_padded(self.times, (episodes, rows))),
+            "lengths": Array.of(_padded(self.lengths, (episodes,)), DType.I32),
+        }
+        forms = []
+        for number, source in enumerate(self.sources):
+            rule, given = source.rule, source.episodes
+            samples, columns = bucket(len(given.times), FEWEST_SAMPLES), given.values.data.shape[1]
+            values = Array(given.values.dtype, _padded(given.values.data, (samples, columns)))
+            own = {
+                "times": Array.of(_padded(given.times, (samples,))),
+                "values": values,
+                "bounds": Array.of(_padded(given.bounds, (episodes + 1,)), DType.I32),
+                "tolerance": _limit(rule.tolerance_ns),
+                "max_gap": _limit(rule.max_gap_ns),
+            }
+            inputs |= {f"{number}/{name}": array for name, array in own.items()}
+            forms.append(Form(values.type, rule.method, rule.edge))
+        return resampling(tuple(forms), shape, names), inputs
+
+
+@program
+def sources_of(streams: Mapping[str, Stream]) -> Steps[list[Source], InvalidInput]:
+    sources: list[Source] = []
+    for name, stream in streams.items():
+        subject = f"stream {name}"
+        source = yield from source_of(stream, subject, (yield from episodes_of(stream, subject)))
+        if sources and (ours := _extent(source)) != (theirs := _extent(sources[0])):
+            yield from fail(InvalidInput(subject, f"it has {ours}, and the first stream {theirs}"))
+        sources.append(source)
+    return sources
+
+
+@program
+def source_of(stream: Stream, subject: str, episodes: Episodes) -> Steps[Source, InvalidInput]:
+    columns = episodes.values.data.shape[1]
+    if stream.method == "slerp" and columns != QUATERNION:
+        reason = f"slerp takes the {QUATERNION} columns of a quaternion, and there are {columns}"
+        yield from fail(InvalidInput(subject, reason))
+    if not columns:
+        yield from fail(InvalidInput(subject, "the values have no columns"))
+    return Source(stream, episodes)
+
+
+@program
+def batch_of(
+    sources: Sequence[Source], times: Any, rate: Rate | None, lengths: Any
+) -> Steps[Batch, InvalidInput]:
+    if not 0 < len(sources) <= MOST_STREAMS:
+        reason = f"there are {len(sources)}, and there must be 1 to {MOST_STREAMS}"
+        yield from fail(InvalidInput("streams", reason))
+    if (times is None) == (rate is None) or (times is None and lengths is not None):
+        yield from fail(InvalidInput("target", "give either times, with any lengths, or a rate"))
+    if rate is not None:
+        stamps = zip(*(source.episodes.each() for source in sources), strict=True)
+        wanted = yield from grids(rate, [overlap(each) for each in stamps])
+    else:
+        given = yield from episodes_of(Stream(times, None, lengths=lengths), "target")
+        like = sources[0].episodes
+        if given.batched and (not like.batched or len(given) != len(like)):
+            reason = f"it has {len(given)} episodes, and the streams {_extent(sources[0])}"
+            yield from fail(InvalidInput("target", reason))
+        wanted = given.each() * (1 if given.batched else len(like))
+    # Padded times keep their shape, which a training step was compiled for.
+    rows = max(*map(len, wanted), getattr(times, "shape", (0,))[-1])
+    stacked = [_padded(each, (rows,)) for each in wanted]
+    table = stacked[0][None] if len(stacked) == 1 else np.stack(stacked)
+    return Batch(sources, table, np.array([len(each) for each in wanted], np.int64))
+
+
+def overlap(stamps: Sequence[Times]) -> tuple[int, int]:
+    """The latest first stamp and the earliest last one, which may come before it."""
+    if not all(map(len, stamps)):
+        return 0, -1
+    return max(int(each[0]) for each in stamps), min(int(each[-1]) for each in stamps)
+
+
+@program
+def grids(rate: Rate, spans: Sequence[tuple[int, int]]) -> Steps[list[Times], InvalidInput]:
+    """For each first and last time, the grid that starts at one and does not pass the other."""
+    try:
+        period = period_of(rate)
+        counts = [count_within(period, last - first) for first, last in spans]
+        if (rows := max(counts) * len(counts)) > MOST_ROWS:
+            raise ValueError(f"it gives {rows:,} rows, and the limit is {MOST_ROWS:,}")
+        return [grid(rate, count, span[0]) for count, span in zip(counts, spans, strict=True)]
+    except ValueError as error:
+        return (yield from fail(InvalidInput("rate", str(error))))
+
+
+def _extent(source: Source) -> str:
+    return f"{len(source.episodes)} episodes" if source.episodes.batched else "no axis of episodes"
+
+
+def _around(episodes: Episodes, wanted: Sequence[Times]) -> Episodes:
+    ranges = []
+    for start, stamps, times in zip(episodes.bounds, episodes.each(), wanted, strict=False):
+        low, high = np.searchsorted(stamps, times[[0, -1]], "right") if len(times) else (0, 0)
+        ranges.append(
+            slice(start + max(low - _MARGIN, 0), start + min(high + _MARGIN, len(stamps)))
+        )
+    return episodes.spans(ranges)
+
+
+def _padded(data: NDArray[Any], shape: Shape) -> NDArray[Any]:
+    if data.shape == shape:
+        return data
+    padded = np.zeros(shape, data.dtype)
+    padded[tuple(map(slice, data.shape))] = data
+    return padded
+
+
+def _limit(nanoseconds: int | None) -> Array:
+    return Array.of(_NO_LIMIT if nanoseconds is None else nanoseconds, DType.I64)

@@ -1,0 +1,105 @@
+"""Times as int64 nanoseconds, and the checks that they must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from effects.errors import InvalidInput
+from effects.program import Steps, fail, program
+
+Times: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Fault: TypeAlias = Callable[[int, str], InvalidInput]
+"""The error for a sample's position and a reason."""
+
+SECOND = 1_000_000_000
+TIME_LIMIT = 1 << 62
+"""Times lie strictly within this many nanoseconds of zero, so that no difference overflows."""
+OUT_OF_RANGE = "is more than 146 years from zero"
+
+_FEWEST_FLOAT_STEPS = 4
+"""Closer than this many representable numbers, an interval is mostly rounding."""
+_COARSEST_DUPLICATE = 1e-6
+"""Equal floats that are coarser than this many seconds may well have been different times."""
+
+
+@program
+def refuse_any(
+    wrong: Flags, fault: Fault, reason: Callable[[int], str]
+) -> Steps[None, InvalidInput]:
+    if wrong.any():
+        first = int(wrong.argmax())
+        yield from fail(fault(first, reason(first)))
+
+
+@program
+def nanoseconds(given: NDArray[Any], follows: Flags, fault: Fault) -> Steps[Times, InvalidInput]:
+    """`follows` tells which times come after another one of the same episode."""
+    if given.dtype.kind in "mM":
+        yield from refuse_any(np.isnat(given), fault, lambda _: "the time is NaT")
+        stamps = given.astype(f"{given.dtype.kind}8[ns]")
+        yield from refuse_any(
+            stamps.astype(given.dtype) != given,
+            fault,
+            lambda at: f"the time {given[at]} does not fit int64 nanoseconds",
+        )
+        given = stamps.view(np.int64)
+    are_seconds = given.dtype.kind == "f"
+    if are_seconds:
+        yield from refuse_any(~np.isfinite(given), fault, lambda at: f"the time is {given[at]}")
+    limit = np.float64(TIME_LIMIT // SECOND) if are_seconds else TIME_LIMIT
+    unit = "s" if are_seconds else "ns"
+    yield from refuse_any(
+        (given >= limit) | (given <= -limit),
+        fault,
+        lambda at: f"the time {given[at]} {unit} {OUT_OF_RANGE}",
+    )
+    yield from refuse_any(
+        _with_previous(np.less, given) & follows,
+        fault,
+        lambda at: (
+            f"the time {given[at]} {unit} is before the previous one, {given[at - 1]} {unit}"
+        ),
+    )
+    if not are_seconds:
+        return given.astype(np.int64, copy=False)
+    yield from refuse_any(
+        _blurred(given) & follows,
+        fault,
+        lambda at: (
+            f"{given.dtype} seconds cannot separate this sample from the previous one (near "
+            f"{float(given[at])!r} s they step by {np.spacing(abs(given[at])):.3g} s): "
+            "give int64 nanoseconds"
+        ),
+    )
+    fraction, whole = np.modf(given.astype(np.float64))
+    times: Times = whole.astype(np.int64) * SECOND + np.rint(fraction * SECOND).astype(np.int64)
+    yield from refuse_any(
+        repeats(times) & ~repeats(given) & follows,
+        fault,
+        lambda _: "the time rounds to the same nanosecond as the previous one",
+    )
+    return times
+
+
+def repeats(times: NDArray[Any]) -> Flags:
+    """Which times equal the one before."""
+    return _with_previous(np.equal, times)
+
+
+def _with_previous(compare: np.ufunc, times: NDArray[Any]) -> Flags:
+    found = np.zeros(len(times), np.bool_)
+    compare(times[1:], times[:-1], out=found[1:])
+    return found
+
+
+def _blurred(seconds: NDArray[Any]) -> Flags:
+    step = np.spacing(abs(seconds)).astype(np.float64)
+    interval = np.diff(seconds.astype(np.float64), prepend=0.0)
+    coarse, close = step > _COARSEST_DUPLICATE, interval < _FEWEST_FLOAT_STEPS * step
+    blurred: Flags = np.where(interval == 0, coarse, close)
+    return blurred
