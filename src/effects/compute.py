@@ -102,3 +102,16 @@ class TrainStep(Effect[Resident, ComputeError]):
     graph: Graph
     state: Resident
     inputs: tuple[Resident, ...] = ()
+
+
+@final
+@frozen(eq=False)
+class InferStep(Effect[tuple[Resident, ...], ComputeError]):
+    """Inference that keeps state. Each output replaces the tensor of its name in one of `states`.
+
+    The answer is the new states, and the old handles are consumed.
+    """
+
+    graph: Graph
+    states: tuple[Resident, ...]
+    inputs: tuple[Resident, ...] = ()

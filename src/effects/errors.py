@@ -119,4 +119,4 @@ class WrongPlacement(Error):
 @frozen
 class StateConsumed(Error):
     def __str__(self) -> str:
-        return "a training step has overwritten this state: use the state that the step returned"
+        return "a step has overwritten this state: use the state that the step returned"

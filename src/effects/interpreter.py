@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from effects.capture import CaptureEffect
-from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
+from effects.compute import Fetch, Infer, InferStep, Initialise, Place, TrainStep, Transfer
 from effects.data import DataEffect
 from effects.process import ProcessEffect
 from effects.program import Reply
@@ -19,6 +19,7 @@ AnyEffect: TypeAlias = (
     | Fetch
     | Initialise
     | Infer
+    | InferStep
     | TrainStep
     | CaptureEffect
     | DataEffect

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from returns.result import Failure
 
-from effects.compute import Infer, TrainStep
+from effects.compute import Infer, InferStep, TrainStep
 from effects.devices import ComputePolicy, Device, Gpu, GpuRequired
 from effects.errors import PolicyViolation
 from effects.interpreter import AnyEffect, Interpreter
@@ -19,7 +19,7 @@ def enforcing(policy: ComputePolicy, device: Device, inner: Interpreter) -> Inte
     def perform(effect: AnyEffect) -> Reply:
         if isinstance(effect, TrainStep):
             return effect.reply(Failure(PolicyViolation("training", device)))
-        if isinstance(effect, Infer):
+        if isinstance(effect, Infer | InferStep):
             return effect.reply(Failure(PolicyViolation("inference or simulation", device)))
         return inner(effect)
 

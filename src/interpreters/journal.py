@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from effects.compute import Fetch, Infer, Initialise, Place, TrainStep, Transfer
+from effects.compute import Fetch, Infer, InferStep, Initialise, Place, TrainStep, Transfer
 from effects.devices import Device, Pageable, Placement, TransferPolicy, home
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
@@ -40,8 +40,8 @@ def entry_for(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Perf
         case Fetch(tensors=tensors, names=names):
             spans = fetched_spans(layout_of(tensors.types), names)
             return moving(tensors.placement, Pageable(), sum(size for _, size in spans))
-        case Infer(graph=graph) | TrainStep(graph=graph) | Merge(graph=graph):
-            return Performed(name, home(device), subject=f"graph {graph.digest[:12]}")
+        case Infer() | InferStep() | TrainStep() | Merge():
+            return Performed(name, home(device), subject=f"graph {effect.graph.digest[:12]}")
         case Initialise(graph=graph):
             return Performed(name, Pageable(), subject=f"graph {graph.digest[:12]}")
         case WriteFile(path=path, data=data):

@@ -9,6 +9,7 @@ from effects.compute import (
     ComputeError,
     Fetch,
     Infer,
+    InferStep,
     Initialise,
     Place,
     TrainStep,
@@ -97,6 +98,9 @@ class Session:
                 return effect.reply(step)
             case Infer(graph=graph, inputs=inputs):
                 return effect.reply(answered(lambda: tensors.infer(graph, inputs), ComputeError))
+            case InferStep(graph=graph, states=states, inputs=inputs):
+                later = answered(lambda: tensors.infer_step(graph, states, inputs), ComputeError)
+                return effect.reply(later)
             case Place(arrays=arrays):
                 return effect.reply(answered(lambda: tensors.place(arrays), TransferError))
             case Fetch(tensors=held, names=names):

@@ -18,8 +18,8 @@ from interpreters.engine import Engine, Launch, Location
 from interpreters.memory import Block, Layout, array_over, layout_of
 from interpreters.refusal import Refusal
 
-PREPARED_GRAPHS = 32
-"""How many graphs stay ready to launch. Each holds its working memory."""
+PREPARED_GRAPHS = 128
+"""How many graphs stay ready to launch."""
 
 
 @final
@@ -27,7 +27,7 @@ PREPARED_GRAPHS = 32
 class _Storage:
     layout: Layout
     block: Block | None
-    """None once a training step has taken the block over."""
+    """None once a step has taken the block over."""
 
 
 def _resident(layout: Layout, block: Block) -> Resident:
@@ -41,6 +41,12 @@ def _opened(tensors: Resident) -> tuple[_Storage, Block]:
     if storage.block is None:
         raise Refusal(StateConsumed())
     return storage, storage.block
+
+
+def _taken_over(state: Resident) -> Resident:
+    storage, block = _opened(state)
+    storage.block = None
+    return _resident(storage.layout, block)
 
 
 def prefixed(prefix: str, tensors: Resident) -> Resident:
@@ -106,16 +112,20 @@ class Tensors:
         return {n: array_over(c, layout.types[n]) for n, c in zip(names, copies, strict=True)}
 
     def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
-        launch, layout, blocks = self._bound(graph, inputs, in_place=False)
+        launch, layout, blocks = self._bound(graph, inputs, states=0)
         blocks.append(self._engine.memory.allocate(self._home, layout.size_bytes))
         launch(blocks)
         return _resident(layout, blocks[-1])
 
     def train_step(self, graph: Graph, state: Resident, inputs: Sequence[Resident]) -> Resident:
-        launch, layout, blocks = self._bound(graph, (*inputs, state), in_place=True)
+        return self.infer_step(graph, (state,), inputs)[0]
+
+    def infer_step(
+        self, graph: Graph, states: Sequence[Resident], inputs: Sequence[Resident]
+    ) -> tuple[Resident, ...]:
+        launch, _, blocks = self._bound(graph, (*inputs, *states), len(states))
         launch(blocks)
-        _opened(state)[0].block = None
-        return _resident(layout, blocks[-1])
+        return tuple(map(_taken_over, states))
 
     def _plan(self, source: Placement, destination: Placement, size_bytes: int) -> TransferPlan:
         plan = plan_transfer(source, destination, size_bytes, self._policy)
@@ -124,9 +134,12 @@ class Tensors:
         return plan
 
     def _bound(
-        self, graph: Graph, inputs: Sequence[Resident], *, in_place: bool
+        self, graph: Graph, inputs: Sequence[Resident], states: int
     ) -> tuple[Launch, Layout, list[Block]]:
-        """The launch, the layout of its last block, which takes the outputs, and the inputs."""
+        """The launch, the outputs' layout and the inputs' blocks.
+
+        The last `states` inputs take the outputs. With none, the launch needs a block for them.
+        """
         layouts, blocks = [], []
         for tensors in inputs:
             storage, block = _opened(tensors)
@@ -134,33 +147,37 @@ class Tensors:
                 raise Refusal(WrongPlacement(block.placement, self._home))
             layouts.append(storage.layout)
             blocks.append(block)
-        key = (graph.digest, in_place, *layouts)
+        key = (graph.digest, states, *layouts)
         if key not in self._prepared:
-            self._prepared[key] = self._prepare(graph, layouts, in_place)
+            self._prepared[key] = self._prepare(graph, layouts, states)
             if len(self._prepared) > PREPARED_GRAPHS:
                 self._prepared.popitem(last=False)
         self._prepared.move_to_end(key)
         return *self._prepared[key], blocks
 
-    def _prepare(self, graph: Graph, given: list[Layout], in_place: bool) -> tuple[Launch, Layout]:
-        inputs = {name: _input_location(graph, name, given) for name in graph.input_types}
-        written = given[-1] if in_place else layout_of(graph.output_types)
-        for name, produced in graph.output_types.items():
-            if written.types.get(name) != produced:
-                reason = f"it is {produced}, and the state holds {written.types.get(name, 'none')}"
-                raise Refusal(InvalidInput(f"the step's output {name}", reason))
-        last = len(given) - in_place
-        outputs = {name: Location(last, written.offsets[name]) for name in graph.output_types}
-        return self._engine.prepare(graph, inputs, outputs), written
+    def _prepare(self, graph: Graph, given: list[Layout], states: int) -> tuple[Launch, Layout]:
+        inputs = {
+            name: _location(f"the graph's input {name}", name, wanted, given, 0)
+            for name, wanted in graph.input_types.items()
+        }
+        fresh = layout_of(graph.output_types)
+        layouts = given if states else [*given, fresh]
+        outputs = {
+            name: _location(f"the step's output {name}", name, made, layouts, len(given) - states)
+            for name, made in graph.output_types.items()
+        }
+        return self._engine.prepare(graph, inputs, outputs), fresh
 
 
-def _input_location(graph: Graph, name: str, given: Sequence[Layout]) -> Location:
-    holders = [block for block, layout in enumerate(given) if name in layout.types]
+def _location(
+    subject: str, name: str, expected: TensorType, layouts: Sequence[Layout], first: int
+) -> Location:
+    """Where a tensor lies, among the blocks from `first` on."""
+    holders = [block for block in range(first, len(layouts)) if name in layouts[block].types]
     if len(holders) != 1:
         reason = "it was given more than once" if holders else "it was not given"
-        raise Refusal(InvalidInput(f"the graph's input {name}", reason))
-    layout, expected = given[holders[0]], graph.input_types[name]
+        raise Refusal(InvalidInput(subject, reason))
+    layout = layouts[holders[0]]
     if layout.types[name] != expected:
-        reason = f"expected {expected}, received {layout.types[name]}"
-        raise Refusal(InvalidInput(f"the graph's input {name}", reason))
+        raise Refusal(InvalidInput(subject, f"expected {expected}, received {layout.types[name]}"))
     return Location(holders[0], layout.offsets[name])

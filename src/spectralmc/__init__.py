@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from effects.capture import Capture as Capture
     from effects.compute import Fetch as Fetch
     from effects.compute import Infer as Infer
+    from effects.compute import InferStep as InferStep
     from effects.compute import Initialise as Initialise
     from effects.compute import Place as Place
     from effects.compute import Resident as Resident
@@ -66,6 +67,7 @@ _NAMES_BY_MODULE = {
     "effects.compute": [
         "Fetch",
         "Infer",
+        "InferStep",
         "Initialise",
         "Place",
         "Resident",

@@ -166,7 +166,10 @@ class Argsort:
 @final
 @frozen
 class Product:
-    """[batch, m, k] by [batch, k, n]: FMA chains over chunks of 256, added in ascending order."""
+    """[batch, m, k] by [batch, k, n]: FMA chains over chunks of 256, added in ascending order.
+
+    A third operand, int32 [batch], says how many rows are in use. The rest are +0, and cheap.
+    """
 
 
 @final

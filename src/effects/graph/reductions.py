@@ -111,19 +111,24 @@ def scan(fold: Pointwise, x: Value, axis: int) -> Value:
     return move_axis(narrow(joined, -1, 0, length), -1, axis)
 
 
-def matmul(left: Value, right: Value) -> Value:
-    """[..., m, k] by [..., k, n]; the leading axes broadcast."""
+def matmul(left: Value, right: Value, used_rows: Value | None = None) -> Value:
+    """[..., m, k] by [..., k, n]; the leading axes broadcast.
+
+    `used_rows` broadcasts to those axes too. Each matrix's rows from that number on are +0.
+    """
     if min(len(left.shape), len(right.shape)) < 2 or left.shape[-1] != right.shape[-2]:
         raise GraphError(f"cannot multiply {left.type} by {right.type}")
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     count = math.prod(batch)
-    if math.prod(right.shape[:-2]) == 1:
+    if math.prod(right.shape[:-2]) == 1 and used_rows is None:
         # Rows are independent, so one tall product gives the same bits as many short ones.
-        operands = reshape(left, (1, count * rows, inner)), reshape(right, (1, inner, columns))
+        operands = [reshape(left, (1, count * rows, inner)), reshape(right, (1, inner, columns))]
     else:
-        operands = (
+        operands = [
             reshape(broadcast(left, (*batch, rows, inner)), (count, rows, inner)),
             reshape(broadcast(right, (*batch, inner, columns)), (count, inner, columns)),
-        )
+        ]
+    if used_rows is not None:
+        operands.append(reshape(broadcast(used_rows, batch), (count,)))
     return reshape(apply(p.Product(), *operands), (*batch, rows, columns))

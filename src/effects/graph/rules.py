@@ -45,7 +45,6 @@ SIGNATURES: dict[Pointwise, tuple[int, frozenset[DType]]] = {
 _ARITY: dict[type, int] = {
     **dict.fromkeys((p.Input, p.Constant, p.Table, p.Iota, p.Counter), 0),
     **dict.fromkeys((p.Convert, p.Bitcast, p.View, p.Reduce, p.Scan, p.Argsort), 1),
-    p.Product: 2,
     p.Carried: 2,
     p.Scatter: 3,
 }
@@ -135,7 +134,9 @@ def result_type(primitive: p.Primitive, operands: Sequence[TensorType]) -> Tenso
             need(keys.shape[-1] <= 1 << 29, "at most 2^29 keys a row")
             return TensorType(DType.I32, keys.shape)
         case p.Product():
-            left, right = operands
+            need(len(operands) in (2, 3), "two or three operands")
+            left, right, *used = operands
+            need(used in ([], [TensorType(DType.I32, left.shape[:1])]), "int32 row counts [b]")
             need(left.dtype is right.dtype and left.dtype.is_float, "one float type")
             need(len(left.shape) == len(right.shape) == 3, "three axes each")
             need(left.shape[::2] == right.shape[:2], "[b, m, k] and [b, k, n]")

@@ -103,7 +103,7 @@ def _rule(value: Value, cut: Cut, window: Window, looping: set[Value]) -> Rule:
             return [cut] * len(value.operands), same
         case p.Reduce() | p.Scan() | p.Argsort() if cut.axis != -1:
             return [cut], same
-        case p.Product():
+        case p.Product() if len(value.operands) == 2:
             return [None if cut.axis == -1 else cut, None if cut.axis == -2 else cut], same
         case p.Scatter() if cut.axis != -2:
             return [cut, Cut(-2, cut.run) if cut.axis == -3 else None, cut], same

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias, final
 
@@ -20,6 +21,8 @@ _SLOW = (Pointwise.DIVIDE, Pointwise.REMAINDER, Pointwise.SQRT)
 
 _CHEAP_OPERATIONS = 6
 """Up to this many are recomputed by each reader, which costs less than a trip through memory."""
+
+_FEW_ROWS = 128
 
 _Use: TypeAlias = tuple[object, int] | None
 """Who reads a value and how many elements it reads; None if it is read more than once."""
@@ -62,6 +65,7 @@ def analyse(graph: Graph, in_place: frozenset[str]) -> Dataflow:
         and not in_loop[position]
     }
     shared = _shared(equations, in_loop, required)
+    shared -= _picked_operands(equations, required)
     depths: list[int] = []
     for equation in equations:
         deepest = max((depths[operand] for operand in equation.operands), default=0)
@@ -132,6 +136,44 @@ def _shared(equations: Sequence[Equation], in_loop: Sequence[bool], required: se
                 passed = use if count == use[1] else None
             uses[operand] = passed if uses.get(operand, passed) == passed else None
     return shared
+
+
+def _picked_operands(equations: Sequence[Equation], required: set[int]) -> set[int]:
+    """The values that pick and unpack a product's right operand: an expert, a page of a cache.
+
+    A product with few rows reads each element about once, so a copy would cost as much again.
+    """
+    readers: dict[int, set[int]] = defaultdict(set)
+    is_data: list[bool] = []
+    picked: set[int] = set()
+    for position, equation in enumerate(equations):
+        operands = equation.operands
+        for operand in operands:
+            readers[operand].add(position)
+        is_data.append(position in required or any(is_data[each] for each in operands))
+        if isinstance(equation.primitive, p.Gather):
+            chosen = [equations[each].type.count for each in operands[1:] if is_data[each]]
+            if chosen and max(chosen) * _FEW_ROWS <= equation.type.count:
+                picked.add(position)
+        elif position not in required and not picked.isdisjoint(operands):
+            picked.add(position)
+
+    inside: set[int] = set()
+
+    def takes_in(reader: int, value: int) -> bool:
+        equation = equations[reader]
+        if isinstance(equation.primitive, p.Product):
+            return equation.type.shape[1] <= _FEW_ROWS and value != equation.operands[0]
+        return reader in inside
+
+    for position in sorted(picked - required, reverse=True):
+        if all(takes_in(reader, position) for reader in readers[position]):
+            inside.add(position)
+    # What such values need beside the picked data is arithmetic on positions.
+    for position in reversed(range(len(equations))):
+        if not is_data[position] and readers[position] and readers[position] <= inside:
+            inside.add(position)
+    return inside
 
 
 def _without_cheap(

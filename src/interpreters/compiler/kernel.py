@@ -115,6 +115,8 @@ class Multiplied:
     inner: Axis
     left: int
     right: int
+    used_rows: int | None = None
+    """The register of a row number, from which on the stores do not depend on the product."""
 
 
 @final

@@ -55,7 +55,13 @@ class _Lowering:
         else:
             axes, order, element = self._combining(self._equations[head])
             dtype = self._equations[head].type.dtype
-            self._registers[head, element] = self._emit(k.Combined(), (), dtype)
+            combined = self._emit(k.Combined(), (), dtype)
+            if isinstance(order, k.Multiplied) and order.used_rows is not None:
+                row = self._emit(k.Position(Index.of(axes[1])), (), DType.I32)
+                is_used = self._emit(Pointwise.LESS, (row, order.used_rows), DType.BOOL)
+                zero = self._emit(p.Constant(dtype, 0), (), dtype)
+                combined = self._emit(Pointwise.SELECT, (is_used, combined, zero), dtype)
+            self._registers[head, element] = combined
             stores = [self._store(write, element) for write in kept]
         dtypes = tuple(dtype for _, dtype in self._buffers)
         kernel = k.Kernel(axes, order, dtypes, tuple(self._instructions), tuple(stores))
@@ -69,8 +75,9 @@ class _Lowering:
             batch, row, column = (Axis(*each) for each in zip("bij", head.type.shape, strict=True))
             left = self._register(head.operands[0], flattened([batch, row, inner]))
             right = self._register(head.operands[1], flattened([batch, inner, column]))
+            used_rows = (self._register(each, Index.of(batch)) for each in head.operands[2:])
             axes = batch, row, column
-            return axes, k.Multiplied(inner, left, right), flattened(axes)
+            return axes, k.Multiplied(inner, left, right, *used_rows), flattened(axes)
         assert isinstance(head.primitive, p.Reduce | p.Scan)
         row = Axis("i", source.count // inner.extent)
         term = self._register(head.operands[0], flattened([row, inner]))

@@ -25,7 +25,7 @@ from interpreters.profiler import PROFILER, marked
 from interpreters.refusal import Refusal
 from interpreters.self_test import require_ieee
 
-_CAPTURED_GRAPHS = 128
+_CAPTURED_GRAPHS = 1024
 """A captured graph holds its addresses, so a plan has one for each set that recurs."""
 
 _TIMED_STRETCH = 128

@@ -47,7 +47,7 @@ def scatter(fold: Pointwise | None, base: Data, index: Data, updates: Data) -> D
     return result if fold is None else canonical(result)
 
 
-def product(left: Data, right: Data) -> Data:
+def product(left: Data, right: Data, used_rows: Data | None = None) -> Data:
     batch, rows, inner = left.shape
     total = np.zeros((batch, rows, right.shape[2]), left.dtype)
     for start in range(0, inner, PRODUCT_CHUNK):
@@ -55,4 +55,6 @@ def product(left: Data, right: Data) -> Data:
         for k in range(start, min(start + PRODUCT_CHUNK, inner)):
             chain = fma(left[:, :, k, None], right[:, None, k, :], chain)
         total = total + chain
+    if used_rows is not None:
+        total[np.arange(rows) >= used_rows[:, None]] = 0
     return canonical(total)

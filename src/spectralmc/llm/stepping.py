@@ -1,0 +1,177 @@
+"""One step of a decoder: tiles of tokens go through every layer, and into its cache.
+
+A step is padded to one of a few shapes, and its layers share a graph, so little is ever compiled.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, final
+
+import numpy as np
+from attrs import frozen
+
+from effects.arrays import Array, Arrays
+from effects.compute import ComputeError, Infer, InferStep, Place, Resident, TransferError
+from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.layers import paging
+from effects.layers.paging import PAGE
+from effects.program import Steps, program
+from spectralmc.llm.architecture import Architecture
+from spectralmc.llm.decoder import Decoder, placeholders
+
+StepError: TypeAlias = ComputeError | TransferError
+
+Turns: TypeAlias = Callable[[Value], tuple[Value, Value]]
+"""From int32 positions to the cosines and sines of their angles, along a new last axis.
+
+Graphs are remembered by it, so give the same object, or an equal one, at each step.
+"""
+
+_Types: TypeAlias = tuple[tuple[str, TensorType], ...]
+
+_LEAST_PAGES = 2
+
+
+@final
+@frozen(eq=False)
+class Tile:
+    """Consecutive tokens of one sequence, from position `start`."""
+
+    tokens: Sequence[int]
+    start: int
+    pages: Mapping[int | None, Mapping[int, int] | Sequence[int]]
+    """For each window, the cache's page for each page of the sequence that these tokens see."""
+
+
+def padded(count: int) -> int:
+    """Unused rows cost a product nothing, so small sizes can be far apart."""
+    size = 1
+    while size < count:
+        size *= 4 if size < 16 else 2
+    return size
+
+
+def page_bytes(architecture: Architecture) -> int:
+    """Of one page in one layer."""
+    return 2 * architecture.key_heads * PAGE * architecture.head_width * DType.F32.size
+
+
+def working_bytes(architecture: Architecture, tiles: int, span: int, length: int) -> int:
+    """A bound on a step's working memory, if no sequence is longer than `length` after it."""
+    tokens, pages = padded(tiles) * span, _padded_pages(-(-length // PAGE))
+    attention = architecture.heads * pages * (2 * PAGE + architecture.head_width)
+    experts = architecture.experts
+    rows = tokens if experts is None else (2 * tokens + 32 * experts.count) * experts.active
+    widest = max(architecture.width, architecture.heads * architecture.head_width)
+    feeding = rows * (3 * architecture.inner_width + widest)
+    return DType.F32.size * (tokens * (attention + 6 * widest) + feeding)
+
+
+@program
+def empty_cache(architecture: Architecture, pages: int) -> Steps[Resident, ComputeError]:
+    """For one layer."""
+    zeros = ops.full((architecture.key_heads, pages * PAGE, architecture.head_width), 0, DType.F32)
+    return (yield from Infer(Graph.of({"keys": zeros, "values": zeros})))
+
+
+@program
+def forward(
+    architecture: Architecture,
+    turns: Turns,
+    ends: Resident,
+    layers: Sequence[Resident],
+    caches: Sequence[Resident],
+    tiles: Sequence[Tile],
+    span: int,
+) -> Steps[tuple[list[Resident], Resident], StepError]:
+    """The new caches, and the hidden states: token i of tile t is row `t * span + i`."""
+    given = yield from Place(_described(architecture, tiles, span))
+    beginning = _beginning(architecture, turns, _key(ends), _key(given))
+    work = yield from Infer(beginning, (ends, given))
+    work_types, renewed = _key(work), []
+    for window, weights, cache in zip(architecture.windows, layers, caches, strict=True):
+        graph = _layer(architecture, window, _key(weights), _key(cache), work_types)
+        work, cache = yield from InferStep(graph, (work, cache), (weights,))
+        renewed.append(cache)
+    return renewed, work
+
+
+@program
+def logits(
+    architecture: Architecture, ends: Resident, hidden: Resident, rows: Sequence[int]
+) -> Steps[Resident, StepError]:
+    """`logits`, [padded(len(rows)), vocabulary], of these rows. The padding is zero."""
+    wanted = np.zeros(padded(len(rows)), np.int32)
+    wanted[: len(rows)] = rows
+    given = yield from Place({"rows": Array.of(wanted), "wanted": Array.of(len(rows), DType.I32)})
+    graph = _head(architecture, _key(ends), hidden.types["hidden"], _key(given))
+    return (yield from Infer(graph, (ends, hidden, given)))
+
+
+def _key(tensors: Resident) -> _Types:
+    return tuple(tensors.types.items())
+
+
+def _padded_pages(count: int) -> int:
+    return max(1 << (count - 1).bit_length(), _LEAST_PAGES)
+
+
+def _described(architecture: Architecture, tiles: Sequence[Tile], span: int) -> Arrays:
+    count = padded(len(tiles))
+    tokens = np.zeros((count, span), np.int32)
+    starts, counts = np.zeros((2, count), np.int32)
+    for number, tile in enumerate(tiles):
+        tokens[number, : len(tile.tokens)] = tile.tokens
+        starts[number], counts[number] = tile.start, len(tile.tokens)
+    arrays = {"tokens": tokens, "starts": starts, "counts": counts}
+    last_pages = [(tile.start + len(tile.tokens) - 1) // PAGE for tile in tiles]
+    for window in dict.fromkeys(architecture.windows):
+        firsts = [paging.first_page(tile.start, window) for tile in tiles]
+        width = max(last - first + 1 for first, last in zip(firsts, last_pages, strict=True))
+        width = _padded_pages(width)
+        if window is not None:
+            width = min(width, paging.most_pages(window, span))
+        table = np.full((count, width), -1, np.int32)
+        for row, tile, first, last in zip(table, tiles, firsts, last_pages, strict=False):
+            held = tile.pages[window]
+            for page in range(max(tile.start - window + 1, 0) // PAGE if window else 0, last + 1):
+                row[page - first] = held[page]
+        arrays[f"pages/{window}"] = table
+        arrays[f"first_pages/{window}"] = np.array(firsts + [0] * (count - len(tiles)), np.int32)
+    arrays["used_rows"] = np.array((len(tiles) - 1) * span + len(tiles[-1].tokens), np.int32)
+    return {name: Array.of(array) for name, array in arrays.items()}
+
+
+@functools.lru_cache(maxsize=256)
+def _beginning(architecture: Architecture, turns: Turns, ends: _Types, given: _Types) -> Graph:
+    """The description joins the hidden states, so that every step finds it at the same address."""
+    step = placeholders(dict(given))
+    tokens = step.pop("tokens")
+    decoder = Decoder(architecture, placeholders(dict(ends)), step["used_rows"])
+    cosines, sines = turns(ops.unsqueeze(step["starts"], -1) + ops.iota(tokens.shape[1]))
+    hidden = decoder.embedded(ops.reshape(tokens, (-1,)))
+    return Graph.of({**step, "hidden": hidden, "cosines": cosines, "sines": sines})
+
+
+@functools.lru_cache(maxsize=256)
+def _layer(
+    architecture: Architecture, window: int | None, weights: _Types, held: _Types, work: _Types
+) -> Graph:
+    step = placeholders(dict(work))
+    decoder = Decoder(architecture, placeholders(dict(weights)), step["used_rows"])
+    span, counts = step["cosines"].shape[1], step["counts"]
+    pages = step[f"first_pages/{window}"], step[f"pages/{window}"]
+    tiles = paging.Tiles(span, step["starts"], counts, *pages, window)
+    cache = paging.Cache(**placeholders(dict(held)))
+    x, cache = decoder.attention(step["hidden"], cache, tiles, step["cosines"], step["sines"])
+    x = decoder.feed_forward(x, ops.reshape(ops.iota(span) < ops.unsqueeze(counts, -1), (-1,)))
+    return Graph.of({"hidden": x, "keys": cache.keys, "values": cache.values})
+
+
+@functools.lru_cache(maxsize=256)
+def _head(architecture: Architecture, ends: _Types, hidden: TensorType, given: _Types) -> Graph:
+    step = placeholders({"hidden": hidden, **dict(given)})
+    decoder = Decoder(architecture, placeholders(dict(ends)), step["wanted"])
+    return Graph.of({"logits": decoder.logits(ops.take(step["hidden"], step["rows"]))})
