@@ -30,9 +30,13 @@ def test_where_to_run_is_no_part_of_the_settings():
     [
         ("[box]", "[box", "not valid TOML"),
         ("seed", "sead", "sead is unknown (did you mean seed?)"),
-        ("width", "zzz", "network.zzz is unknown (the keys are layers, width, components)"),
+        ("width", "zzz", "network.zzz is unknown (the keys are layers, width, components"),
         ('model = "heston"', "", "model is missing"),
-        ('"heston"', '"sabr"', "model is 'sabr', and must be gbm or heston"),
+        (
+            '"heston"',
+            '"sabr"',
+            "model is 'sabr', and must be one of gbm, heston, merton, bates, rough_bergomi",
+        ),
         ('"heston"', "3", "model is 3, and must be text"),
         ("seed = 3", "seed = true", "seed is True, and must be a whole number"),
         ("seed = 3", "seed = -1", "seed is -1, and must be from 0 to"),

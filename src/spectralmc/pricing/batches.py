@@ -9,8 +9,7 @@ from effects.graph import DType, Value, ops
 from effects.numerics.philox import Key
 from effects.numerics.sobol import sobol
 from spectralmc.pricing import box, noise, spectrum
-from spectralmc.pricing.models import MODELS
-from spectralmc.pricing.settings import Settings
+from spectralmc.pricing.settings import Settings, model_of, noise_layout
 
 
 class Stream(IntEnum):
@@ -28,7 +27,7 @@ def run_key(stream: Stream, step: Value | None = None) -> Key:
 def fixed_tables(settings: Settings) -> dict[str, Value]:
     """What every step reads, and none changes."""
     simulation = settings.simulation
-    dimensions = noise.dimensions(MODELS[settings.model], simulation.time_steps)
+    dimensions = noise_layout(settings).dimensions
     return {
         "table/sobol": noise.sobol_points(dimensions, simulation.paths),
         "table/fourier": spectrum.fourier_matrix(simulation.paths),
@@ -37,18 +36,19 @@ def fixed_tables(settings: Settings) -> dict[str, Value]:
 
 def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[Value]:
     """The arguments of `spectral_loss`, after the network."""
-    model, simulation = MODELS[settings.model], settings.simulation
+    model, simulation = model_of(settings), settings.simulation
     contracts, time_steps = simulation.contracts, simulation.time_steps
     uniforms = sobol(
         run_key(Stream.CONTRACTS), contracts, len(settings.box), DType.F32, step * contracts
     )
     point = box.point_at(model, settings.box, uniforms)
-    normals = noise.SobolNoise.of(
-        model, time_steps, tables["table/sobol"], run_key(Stream.PATHS, step), contracts
+    normals = noise.shifted_noise(
+        noise_layout(settings), tables["table/sobol"], run_key(Stream.PATHS, step), contracts
     )
     variance = model.total_variance(point)
     deviation = ops.sqrt(variance)
-    standardised = (model.log_returns(point, normals, time_steps) + 0.5 * variance) / deviation
+    log_returns = model.log_return(point, normals, time_steps).at(normals.singles[0])
+    standardised = (log_returns + 0.5 * variance) / deviation
     return [
         box.features(model, settings.box, point),
         deviation,

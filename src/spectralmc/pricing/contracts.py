@@ -1,124 +1,168 @@
-"""The contracts to be priced, from columns of numbers or from a table, and their checks."""
+"""The contracts to be priced, and their checks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol, TypeAlias, final
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias, final
 
 import numpy as np
-from attrs import frozen
-from numpy.typing import ArrayLike, NDArray
+from attrs import field, frozen
+from numpy.typing import NDArray
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
 from spectralmc.pricing.box import axes
-from spectralmc.pricing.models import MODELS
-from spectralmc.pricing.settings import Settings
-from spectralmc.tables.table import Column, Table, column_key
+from spectralmc.pricing.cells import Cells, Fault, among, cells_of_columns, cells_of_table
+from spectralmc.pricing.cells import Columns as Columns
+from spectralmc.pricing.models.average import CARRY, Averaged
+from spectralmc.pricing.models.interface import Box, Model
+from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.tables.table import Column, Table
 
-Fault: TypeAlias = Callable[[int, str, str], InvalidInput]
-"""The error for a row, a column and a reason, in the words that suit where the row came from."""
+Mask: TypeAlias = NDArray[np.bool_]
+Rule: TypeAlias = tuple[str, Mask, str]
+"""A column, the rows where it is acceptable, and what is said of any other cell."""
 
 MARKET_COLUMNS = ("spot", "strike", "rate", "dividend")
+OPTIONAL_COLUMNS = ("model", "payoff", "fixings")
 SIGNS = {"call": 1.0, "c": 1.0, "put": -1.0, "p": -1.0}
-ROUNDING = 1e-12
-"""A value this close to a face of the box, relative to the face, lies on it: 0.1 * 0.1 > 0.01."""
-
-
-class Columns(Protocol):
-    """A dictionary of columns, or a data frame."""
-
-    def __contains__(self, name: str, /) -> bool: ...
-
-    def __getitem__(self, name: str, /) -> ArrayLike: ...
+EUROPEAN, DIGITAL, ASIAN = 0.0, 1.0, 2.0
+PAYOFFS = {"": EUROPEAN, "european": EUROPEAN, "digital": DIGITAL, "asian": ASIAN}
+ROUNDING = 1e-7
+"""A value this close to a face of the box, relative to the face, lies on it, as float32's 0.01."""
 
 
 @final
 @frozen(eq=False)
 class Contracts:
-    """Equally long columns that a pricer can price. `sign` is 1 for a call and -1 for a put."""
+    """Checked columns. `sign` is 1 for a call and -1 for a put, and `digital` is 1 or 0."""
 
     columns: Mapping[str, Column]
+    fault: Fault = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.columns["sign"])
 
+    def rows(self, wanted: Mask) -> Contracts:
+        columns = {name: column[wanted] for name, column in self.columns.items()}
+        return Contracts(columns, among(self.fault, np.flatnonzero(wanted)))
+
+
+def model_columns(model: Model) -> Sequence[str]:
+    return (*MARKET_COLUMNS, *(axis.name for axis in axes(model) if axis is not CARRY))
+
 
 def number_columns(settings: Settings) -> Sequence[str]:
-    return (*MARKET_COLUMNS, *(axis.name for axis in axes(MODELS[settings.model])))
+    return model_columns(model_of(settings))
 
 
-def from_columns(settings: Settings, given: Columns) -> Outcome[Contracts, InvalidInput]:
-    """A single value stands for every row."""
-    names = ("type", *number_columns(settings))
-    if missing := [name for name in names if name not in given]:
-        return Failure(InvalidInput("contracts", f"there is no column {', '.join(missing)}"))
-    arrays = {}
-    for name in names:
-        try:
-            arrays[name] = np.asarray(given[name], str if name == "type" else np.float64)
-        except (TypeError, ValueError) as error:
-            return Failure(InvalidInput(f"contracts, column {name}", str(error)))
-    shapes = {name: array.shape for name, array in arrays.items() if array.ndim}
-    if len(set(shapes.values())) > 1 or any(len(shape) > 1 for shape in shapes.values()):
-        reason = f"columns must be flat and equally long, and their shapes are {shapes}"
-        return Failure(InvalidInput("contracts", reason))
-    shape = max(shapes.values(), default=(1,))
-    columns = {name: np.broadcast_to(array, shape) for name, array in arrays.items()}
-
-    def fault(row: int, column: str, reason: str) -> InvalidInput:
-        return InvalidInput(f"contracts, index {row}, column {column}", reason)
-
-    return _checked(settings, columns.pop("type"), columns, fault)
+def from_columns(
+    settings: Settings, given: Columns, *, anywhere: bool = False
+) -> Outcome[Contracts, InvalidInput]:
+    """With `anywhere`, a row need only be within the model's own limits, and not in the box."""
+    cells = cells_of_columns(given, ("type", *number_columns(settings)), OPTIONAL_COLUMNS)
+    if isinstance(cells, Failure):
+        return cells
+    return checked(model_of(settings), cells.unwrap(), None if anywhere else settings.box)
 
 
-def from_table(settings: Settings, table: Table) -> Outcome[tuple[Contracts, str], InvalidInput]:
+def from_table(
+    settings: Settings, table: Table, *, anywhere: bool = False
+) -> Outcome[tuple[Contracts, str], InvalidInput]:
     """The contracts, and the decimal mark that they were written with."""
-    models = table.texts("model") if table.has("model") else []
-    for name in dict.fromkeys(models):
-        if name and column_key(name) != settings.model:
-            reason = f"the row is for {name!r}, and this run prices {settings.model}"
-            return Failure(table.fault(models.index(name), "model", reason))
-    read = table.numbers(number_columns(settings))
+    cells = cells_of_table(table, ("type", *number_columns(settings), *OPTIONAL_COLUMNS))
+    if isinstance(cells, Failure):
+        return cells
+    contracts = checked(model_of(settings), cells.unwrap(), None if anywhere else settings.box)
+    if isinstance(contracts, Failure):
+        return contracts
+    return Success((contracts.unwrap(), cells.unwrap().decimal_mark))
+
+
+def checked_columns(
+    model: Model, given: Columns, names: Sequence[str], box: Box | None
+) -> Outcome[Mapping[str, Column], InvalidInput]:
+    """Numbers for a question about the law itself, which has no type and may have no strike."""
+    read = cells_of_columns(given, names)
     if isinstance(read, Failure):
         return read
-    numbers = read.unwrap()
-    checked = _checked(
-        settings, np.array(table.texts("type"), object), numbers.columns, table.fault
-    )
-    if isinstance(checked, Failure):
-        return checked
-    return Success((checked.unwrap(), numbers.decimal_mark))
+    cells = read.unwrap()
+    error = first_broken(cells, _number_rules(model, cells.numbers, box))
+    return Success(cells.numbers) if error is None else Failure(error)
 
 
-def _checked(
-    settings: Settings, types: NDArray[np.generic], columns: Mapping[str, Column], fault: Fault
-) -> Outcome[Contracts, InvalidInput]:
-    spelled = types.tolist()
-    known = {text: SIGNS.get(text.strip().casefold(), 0.0) for text in set(spelled)}
-    signs = np.array([known[text] for text in spelled], np.float64)
-    cells = {"type": types, **columns}
-    for name, acceptable, reason in _rules(settings, signs, columns):
-        if (wrong := np.flatnonzero(~acceptable)).size:
+def checked(model: Model, cells: Cells, box: Box | None) -> Outcome[Contracts, InvalidInput]:
+    """Rows that are all for this model, and in the box if there is one."""
+    numbers = {name: cells.numbers[name] for name in model_columns(model)}
+    signs, payoffs = cells.meanings("type", SIGNS), cells.meanings("payoff", PAYOFFS)
+    for rules in (_kind_rules(model, cells, signs, payoffs), _number_rules(model, numbers, box)):
+        if (error := first_broken(cells, rules)) is not None:
+            return Failure(error)
+    digital = (payoffs == DIGITAL).astype(np.float64)
+    return Success(Contracts({"sign": signs, "digital": digital, **numbers}, cells.fault))
+
+
+def inside_box(settings: Settings, contracts: Contracts) -> Mask:
+    inside = np.ones(len(contracts), np.bool_)
+    for _, acceptable, _ in _range_rules(contracts.columns, settings.box, "the box"):
+        inside &= acceptable
+    return inside
+
+
+def fixings_of(cells: Cells) -> Column:
+    """An empty cell, like 0, asks for the continuous average."""
+    given = cells.numbers.get("fixings", np.zeros(1))
+    return np.broadcast_to(np.where(np.isnan(given), 0.0, given), cells.count)
+
+
+def first_broken(cells: Cells, rules: Iterable[Rule]) -> InvalidInput | None:
+    for name, acceptable, reason in rules:
+        if not acceptable.all():
+            wrong = np.flatnonzero(~acceptable)
             row, others = int(wrong[0]), wrong.size - 1
             also = f" (and {others:,} more in this column)" * (others > 0)
-            return Failure(fault(row, name, f"{cells[name].item(row)!r} {reason}{also}"))
-    return Success(Contracts({"sign": signs, **columns}))
+            return cells.fault(row, name, f"{cells.shown(row, name)} {reason}{also}")
+    return None
 
 
-def _rules(
-    settings: Settings, signs: Column, columns: Mapping[str, Column]
-) -> Iterator[tuple[str, NDArray[np.bool_], str]]:
-    yield "type", signs != 0, "is neither call nor put"
-    for name, column in columns.items():
+def _kind_rules(model: Model, cells: Cells, signs: Column, payoffs: Column) -> Iterator[Rule]:
+    own = cells.meanings("model", {"": 1.0, model.name: 1.0}) == 1
+    yield "model", own, f"is not the model that is being priced, {model.name}"
+    yield "type", ~np.isnan(signs), "is neither call nor put"
+    yield "payoff", ~np.isnan(payoffs), "is not european, digital or asian"
+    if isinstance(model, Averaged):
+        yield "payoff", payoffs == ASIAN, "is not asian, and this run has learnt an average"
+        averaged = f"{model.fixings} fixings" if model.fixings else "continuously"
+        yield "fixings", fixings_of(cells) == model.fixings, f"differs: the run averages {averaged}"
+    else:
+        yield "payoff", payoffs != ASIAN, 'needs a run that was trained with payoff = "asian"'
+        yield "fixings", fixings_of(cells) == 0, "is for an asian payoff, and this row has another"
+
+
+def _number_rules(model: Model, numbers: Mapping[str, Column], box: Box | None) -> Iterator[Rule]:
+    for name, column in numbers.items():
         yield name, np.isfinite(column), "is not a finite number"
-    for name in ("spot", "strike"):
-        yield name, columns[name] > 0, "is not positive"
-        yield name, (columns[name] >= 1e-100) & (columns[name] <= 1e100), "is out of range"
-    for name in ("rate", "dividend"):
-        yield name, abs(columns[name]) <= 1, "is beyond 100% a year: write 5% as 0.05"
-    for name, (low, high) in settings.box.items():
-        column = columns[name]
-        inside = (column >= low - abs(low) * ROUNDING) & (column <= high + abs(high) * ROUNDING)
-        yield name, inside, f"is outside the trained box, [{low}, {high}]"
+        if name in ("spot", "strike"):
+            yield name, column > 0, "is not positive"
+            yield name, (column >= 1e-100) & (column <= 1e100), "is out of range"
+        elif name in ("rate", "dividend"):
+            yield name, abs(column) <= 1, "is beyond 100% a year: write 5% as 0.05"
+    if box is None:
+        limits = {axis.name: (axis.lowest, axis.highest) for axis in axes(model)}
+        yield from _range_rules(numbers, limits, "what can be simulated")
+    else:
+        yield from _range_rules(numbers, box, "the trained box")
+
+
+def _range_rules(numbers: Mapping[str, Column], box: Box, what: str) -> Iterator[Rule]:
+    for name, (low, high) in box.items():
+        reason = f"is outside {what}, [{low}, {high}]"
+        if name == CARRY.name:
+            # A difference is rounded relative to its terms, and the face may be zero.
+            carry, slack = numbers["rate"] - numbers["dividend"], ROUNDING
+            inside = (carry >= low - slack) & (carry <= high + slack)
+            yield "rate", inside, f"less the dividend {reason}"
+        else:
+            lowest, highest = low - abs(low) * ROUNDING, high + abs(high) * ROUNDING
+            yield name, (numbers[name] >= lowest) & (numbers[name] <= highest), reason

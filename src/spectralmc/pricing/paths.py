@@ -59,8 +59,8 @@ def _quadratic_exponential(point: Point, key: Key, path: Value, time_steps: int)
     def advance(carried: Sequence[Value], words: Sequence[Value]) -> Sequence[Value]:
         return scheme.advance(carried, normal_from_bits(words[0]), open_unit(~words[0], DType.F32))
 
-    end = _walk(key, path, time_steps, 1, scheme.start(), advance)
-    return scheme.log_return(end, normal_from_bits(random_words(key, path, time_steps)[0]))
+    end = _walk(key, path, time_steps, 1, scheme.start(point["v0"]), advance)
+    return scheme.log_return(end).at(normal_from_bits(random_words(key, path, time_steps)[0]))
 
 
 def _walk(

@@ -18,7 +18,10 @@ from effects.devices import MOST_THREADS, parse_device
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Outcome, Steps, program, require
 from effects.storage import ReadFile
-from spectralmc.pricing.settings import Settings, objections, out_of_range, ranged
+from spectralmc.pricing.fields import out_of_range, ranged
+from spectralmc.pricing.models.formulas import Unsound
+from spectralmc.pricing.models.sde import Sde, restored
+from spectralmc.pricing.settings import Settings, objections
 from spectralmc.tables.text import decode
 
 T = TypeVar("T")
@@ -111,8 +114,9 @@ def _converter() -> cattrs.Converter:
     for kind in _SCALARS:
         converter.register_structure_hook(kind, _scalar)
     converter.register_structure_hook_func(lambda kind: kind == tuple[float, float], _interval)
+    converter.register_structure_hook_func(lambda kind: kind == str | Sde, _model)
     sections = [each.type for each in fields_dict(resolve_types(Settings)).values()]
-    for kind in (*(each for each in sections if each not in _SCALARS), Settings):
+    for kind in (*(each for each in sections if each not in (*_SCALARS, str | Sde)), Settings):
         _require_table(converter, kind)
     return converter
 
@@ -138,6 +142,16 @@ def _interval(value: object, _: object) -> tuple[object, ...]:
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise _WrongType(value, "[lowest, highest]")
     return tuple(_scalar(end, float) for end in value)
+
+
+def _model(value: object, _: object) -> object:
+    """A name, or the table in which a run folder keeps a user's own equations."""
+    if not isinstance(value, dict):
+        return _scalar(value, str)
+    try:
+        return restored(value)
+    except Unsound as error:
+        raise ValueError(f"is no model that `pricing.sde` made: {error}") from error
 
 
 def _require_table(converter: cattrs.Converter, kind: object) -> None:

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, final
+from typing import final
 
-from attrs import AttrsInstance, field, fields, frozen
+from attrs import frozen
 
 from effects.sharding.stages import MOST_SHARDS
 from spectralmc.pricing.box import axes
-from spectralmc.pricing.models import MODELS
+from spectralmc.pricing.fields import out_of_range, ranged, variant
+from spectralmc.pricing.models import MODELS, named
+from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
 from spectralmc.pricing.models.interface import Model
+from spectralmc.pricing.models.sde import Sde
+from spectralmc.pricing.network_settings import NetworkSettings as NetworkSettings
+from spectralmc.pricing.noise import Layout
 
 MOST_DRAWS_A_STEP = 1 << 28
 MOST_CONTRACTS_A_RUN = 1 << 32
-
-
-def ranged(default: float | None, lowest: float, highest: float) -> Any:
-    """A numeric field that `out_of_range` checks."""
-    return field(default=default, metadata={"range": (lowest, highest)})
-
-
-def out_of_range(record: AttrsInstance, prefix: str = "") -> Iterator[str]:
-    for each in fields(type(record)):
-        value = getattr(record, each.name)
-        if "range" in each.metadata and value is not None:
-            lowest, highest = each.metadata["range"]
-            if not lowest <= value <= highest:
-                yield f"{prefix}{each.name} is {value}, and must be from {lowest} to {highest}"
 
 
 @final
@@ -37,17 +28,7 @@ class SimulationSettings:
     """Fresh points of the box at each training step."""
     paths: int = ranged(256, 1, 1 << 20)
     """Paths for each of them: a power of two."""
-    time_steps: int = ranged(32, 1, 256)
-
-
-@final
-@frozen(kw_only=True)
-class NetworkSettings:
-    layers: int = ranged(4, 1, 32)
-    width: int = ranged(48, 1, 2048)
-    """Complex units in each layer."""
-    components: int = ranged(12, 1, 128)
-    """Gaussians in the mixture."""
+    time_steps: int = ranged(32, 1, 1024)
 
 
 @final
@@ -64,13 +45,28 @@ class TrainingSettings:
 @final
 @frozen(kw_only=True)
 class Settings:
-    model: str
+    model: str | Sde
     box: dict[str, tuple[float, float]]
     """The lowest and highest value of each of the model's parameters and of `expiry`."""
     seed: int = ranged(0, 0, (1 << 64) - 1)
+    payoff: str = variant("european", ("european", "asian"))
+    """The law at expiry prices digitals too. That of the average has `carry` in its box."""
+    fixings: int = variant(0)
+    """The equally spaced dates of an average, the last at expiry; 0 makes it continuous."""
     simulation: SimulationSettings = SimulationSettings()
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
+
+
+def model_of(settings: Settings) -> Model:
+    """The law that the network learns."""
+    process = named(settings.model)
+    return Averaged(process, settings.fixings) if settings.payoff == "asian" else process
+
+
+def noise_layout(settings: Settings) -> Layout:
+    model = model_of(settings)
+    return Layout(model.singles, model.motions, settings.simulation.time_steps)
 
 
 def objections(settings: Settings) -> list[str]:
@@ -78,9 +74,13 @@ def objections(settings: Settings) -> list[str]:
     found = list(out_of_range(settings))
     for section in ("simulation", "network", "training"):
         found += out_of_range(getattr(settings, section), f"{section}.")
-    if settings.model not in MODELS:
-        return [*found, f"model is {settings.model!r}, and must be {' or '.join(MODELS)}"]
-    model = MODELS[settings.model]
+    if not 0 <= settings.fixings <= MOST_FIXINGS:
+        found.append(f"fixings is {settings.fixings}, and must be from 0 to {MOST_FIXINGS}")
+    elif settings.fixings and settings.payoff != "asian":
+        found.append('fixings is for payoff = "asian"')
+    if isinstance(settings.model, str) and settings.model not in MODELS:
+        return [*found, f"model is {settings.model!r}, and must be one of {', '.join(MODELS)}"]
+    model = model_of(settings)
     found += _box_objections(settings, model)
     return found or list(_joint_objections(settings, model))
 
@@ -89,7 +89,7 @@ def _box_objections(settings: Settings, model: Model) -> Iterator[str]:
     names = [axis.name for axis in axes(model)]
     for name in settings.box:
         if name not in names:
-            yield f"box.{name} is unknown: {settings.model} has {', '.join(names)}"
+            yield f"box.{name} is unknown: {model.name} has {', '.join(names)}"
     for axis in axes(model):
         if axis.name not in settings.box:
             yield f"box.{axis.name} is missing"
@@ -109,10 +109,12 @@ def _joint_objections(settings: Settings, model: Model) -> Iterator[str]:
     shards = settings.training.shards
     if shards.bit_count() != 1 or simulation.contracts % shards:
         yield f"training.shards is {shards}, and must be a power of two that divides the contracts"
-    draws = model.singles + model.motions * simulation.time_steps
+    draws = noise_layout(settings).dimensions
     if simulation.contracts * simulation.paths * draws > MOST_DRAWS_A_STEP:
         yield f"simulation: contracts x paths x time_steps must stay under {MOST_DRAWS_A_STEP:,}"
     if simulation.contracts * settings.training.steps > MOST_CONTRACTS_A_RUN:
         yield f"simulation.contracts x training.steps may be at most {MOST_CONTRACTS_A_RUN:,}"
+    if settings.fixings and simulation.time_steps % settings.fixings:
+        yield f"simulation.time_steps must be a multiple of the {settings.fixings} fixings"
     if reason := model.objection(settings.box, simulation.time_steps):
         yield f"box: {reason}"

@@ -1,22 +1,31 @@
-"""Geometric Brownian motion, which one step simulates exactly."""
+"""Geometric Brownian motion, which steps of any length simulate exactly."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import final
 
-from effects.graph import Value, ops
-from spectralmc.pricing.models.interface import Box, Noise, Parameter, Point, Scale
+import numpy as np
+from numpy.typing import NDArray
+
+from effects.graph import Value
+from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.noise import Noise
 
 
 @final
 class Gbm:
+    name = "gbm"
     parameters = (Parameter("sigma", Scale.LINEAR, 1e-3, 5.0),)
     singles = 1
     motions = 0
+    walk_motions = 1
 
     def objection(self, box: Box, time_steps: int) -> str | None:
         return None
+
+    def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
+        return np.ones_like(rows["expiry"])
 
     def total_variance(self, point: Point) -> Value:
         return point["sigma"] * point["sigma"] * point["expiry"]
@@ -24,6 +33,9 @@ class Gbm:
     def features(self, point: Point) -> Sequence[Value]:
         return ()
 
-    def log_returns(self, point: Point, noise: Noise, time_steps: int) -> Value:
-        variance = self.total_variance(point)
-        return ops.fma(ops.sqrt(variance), noise.single(0), -0.5 * variance)
+    def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
+        return Gaussian.fair(self.total_variance(point))
+
+    def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
+        change = Gaussian.fair(self.total_variance(point) / time_steps)
+        return Walk((), lambda step, state: (state, change.at(noise.increment(0, step))))

@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import final
 
+import numpy as np
 from attrs import frozen
+from numpy.typing import NDArray
 
 from effects.graph import Value, ops
 from effects.numerics.functions import exp, expm1, log, normal_cdf
-from spectralmc.pricing.models.interface import Box, Noise, Parameter, Point, Scale
+from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.noise import Noise
 
 CRITICAL_PSI = 1.5
 """Above this ratio of variance to squared mean, the next variance has the exponential law."""
@@ -18,6 +21,7 @@ CRITICAL_PSI = 1.5
 
 @final
 class Heston:
+    name = "heston"
     parameters = (
         Parameter("v0", Scale.ROOT, 1e-5, 25.0),
         Parameter("kappa", Scale.LOG, 1e-3, 100.0),
@@ -27,6 +31,7 @@ class Heston:
     )
     singles = 1
     motions = 1
+    walk_motions = 2
 
     def objection(self, box: Box, time_steps: int) -> str | None:
         xi, rho, expiry = (box[name][1] for name in ("xi", "rho", "expiry"))
@@ -36,6 +41,9 @@ class Heston:
         if xi * expiry > 30:
             return "xi times expiry may be at most 30, or the martingale correction overflows"
         return None
+
+    def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
+        return np.maximum(24 * rows["expiry"] * np.maximum(rows["xi"], rows["kappa"] / 2), 32)
 
     def total_variance(self, point: Point) -> Value:
         v0, kappa, theta, expiry = (point[name] for name in ("v0", "kappa", "theta", "expiry"))
@@ -55,16 +63,25 @@ class Heston:
             4.0 * deviation - 1.0,
         )
 
-    def log_returns(self, point: Point, noise: Noise, time_steps: int) -> Value:
+    def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
         scheme = QuadraticExponential.of(point, time_steps)
 
         def advance(step: Value, *path: Value) -> Sequence[Value]:
             normal = noise.increment(0, step)
             return scheme.advance(path, normal, normal_cdf(-normal))
 
-        price_normal = noise.single(0)
-        start = [ops.broadcast(value, price_normal.shape) for value in scheme.start()]
-        return scheme.log_return(ops.loop(time_steps, start, advance), price_normal)
+        start = [ops.broadcast(value, noise.shape) for value in scheme.start(point["v0"])]
+        return scheme.log_return(ops.loop(time_steps, start, advance))
+
+    def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
+        scheme = QuadraticExponential.of(point, time_steps)
+
+        def advance(step: Value, state: Sequence[Value]) -> tuple[Sequence[Value], Value]:
+            normal = noise.increment(0, step)
+            path = scheme.advance(scheme.start(state[0]), normal, normal_cdf(-normal))
+            return path[:1], scheme.log_return(path).at(noise.increment(1, step))
+
+        return Walk([point["v0"]], advance)
 
 
 @final
@@ -77,7 +94,6 @@ class QuadraticExponential:
     of the price's noise is one Gaussian.
     """
 
-    v0: Value
     decay: Value
     mean_floor: Value
     spread_slope: Value
@@ -93,7 +109,6 @@ class QuadraticExponential:
         decay, reverted = exp(-kappa * dt), -expm1(-kappa * dt)
         diffusion = xi * xi * reverted / kappa
         return QuadraticExponential(
-            v0=point["v0"],
             decay=decay,
             mean_floor=theta * reverted,
             spread_slope=0.5 * diffusion * decay,
@@ -102,9 +117,10 @@ class QuadraticExponential:
             independent_share=(1.0 - rho * rho) * dt,
         )
 
-    def start(self) -> Sequence[Value]:
-        zero, one = (ops.constant(number, self.v0.dtype) for number in (0.0, 1.0))
-        return self.v0, 0.5 * self.v0, zero, one
+    @staticmethod
+    def start(variance: Value) -> Sequence[Value]:
+        zero, one = (ops.constant(number, variance.dtype) for number in (0.0, 1.0))
+        return variance, 0.5 * variance, zero, one
 
     def advance(self, path: Sequence[Value], normal: Value, tail: Value) -> Sequence[Value]:
         """`tail` is the probability of a standard normal above `normal`."""
@@ -132,8 +148,7 @@ class QuadraticExponential:
             correction * ops.select(quadratic, gain, moment * moment),
         )
 
-    def log_return(self, path: Sequence[Value], normal: Value) -> Value:
+    def log_return(self, path: Sequence[Value]) -> Gaussian:
         variance, total, drift, correction = path
         independent = self.independent_share * ops.fma(variance, -0.5, total)  # the trapezium rule
-        mean = ops.fma(log(correction) + independent, -0.5, drift)
-        return ops.fma(ops.sqrt(independent), normal, mean)
+        return Gaussian(ops.fma(log(correction) + independent, -0.5, drift), independent)

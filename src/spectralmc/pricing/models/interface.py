@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Protocol, TypeAlias, final
 
+import numpy as np
 from attrs import frozen
+from numpy.typing import NDArray
 
-from effects.graph import Value
+from effects.graph import Value, ops
+from spectralmc.pricing.noise import Noise
 
 Point: TypeAlias = Mapping[str, Value]
 """A model's parameters and `expiry`, by name. The values broadcast against the paths."""
+
+Rows: TypeAlias = Mapping[str, NDArray[np.float64]]
+"""The same for many contracts, on the host."""
 
 Box: TypeAlias = Mapping[str, tuple[float, float]]
 """The lowest and highest value of each parameter and of `expiry`."""
@@ -39,36 +45,74 @@ class Parameter:
 EXPIRY = Parameter("expiry", Scale.LOG, 1e-4, 100.0)
 
 
-class Noise(Protocol):
-    """Independent standard normals, one for each path."""
+@final
+@frozen(eq=False)
+class Gaussian:
+    """The law of a log return, given the noise that its path has used."""
 
-    def single(self, index: int) -> Value:
-        """A normal that belongs to no time step."""
+    mean: Value
+    variance: Value
 
-    def increment(self, motion: int, step: Value) -> Value:
-        """The normalised increment of a Brownian motion, at a loop's `step`."""
+    @staticmethod
+    def fair(variance: Value) -> Gaussian:
+        """The one whose exponential has the mean 1."""
+        return Gaussian(-0.5 * variance, variance)
+
+    def __add__(self, other: Gaussian) -> Gaussian:
+        return Gaussian(self.mean + other.mean, self.variance + other.variance)
+
+    def at(self, normal: Value) -> Value:
+        return ops.fma(ops.sqrt(self.variance), normal, self.mean)
+
+
+@final
+@frozen(eq=False)
+class Walk:
+    """A path, one time step after another."""
+
+    start: Sequence[Value]
+    advance: Callable[[Value, Sequence[Value]], tuple[Sequence[Value], Value]]
+    """From a loop's step and the state, to the next state and the change in log(S / F)."""
 
 
 class Model(Protocol):
+    """The law of what an option pays on, as a multiple of its expected value."""
+
+    @property
+    def name(self) -> str: ...
+
     @property
     def parameters(self) -> Sequence[Parameter]: ...
 
     @property
     def singles(self) -> int:
-        """How many of `Noise.single` a path uses."""
+        """How many of `Noise.singles` a path uses. The first is kept for `Gaussian.at`."""
 
     @property
     def motions(self) -> int:
-        """How many Brownian motions a path follows step by step."""
+        """How many Brownian motions `log_return` follows step by step."""
 
     def objection(self, box: Box, time_steps: int) -> str | None:
         """Why the scheme cannot simulate some point of the box, if there is a reason."""
 
+    def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
+        """About the fewest time steps that keep each row's bias under a basis point."""
+
     def total_variance(self, point: Point) -> Value:
-        """The expected integrated variance, by which returns are standardised."""
+        """About the variance of the log return, which is standardised by it."""
 
     def features(self, point: Point) -> Sequence[Value]:
         """Numbers of order one that shape the standardised return, as hints to the network."""
 
-    def log_returns(self, point: Point, noise: Noise, time_steps: int) -> Value:
-        """log(S / F) at expiry on each path, where F is the forward."""
+    def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
+        """On each path. Whatever the number of time steps, its exponential has the mean 1."""
+
+
+class Process(Model, Protocol):
+    """A model of the price at expiry that can also show the way there."""
+
+    @property
+    def walk_motions(self) -> int:
+        """How many Brownian motions `walk` follows."""
+
+    def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk: ...

@@ -1,0 +1,142 @@
+"""Users' columns as equally long arrays, whether they come from Python or from a table."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, final
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+from returns.result import Failure, Success
+
+from effects.errors import InvalidInput
+from effects.program import Outcome
+from spectralmc.tables.table import Column, Table, column_key
+
+Fault: TypeAlias = Callable[[int, str, str], InvalidInput]
+"""The error for a row, a column and a reason, in the words that suit where the row came from."""
+
+Positions: TypeAlias = NDArray[np.intp]
+
+WORD_COLUMNS = ("type", "payoff", "model")
+
+
+class Columns(Protocol):
+    """A dictionary of sequences, arrays or tensors, or a data frame."""
+
+    def __contains__(self, name: str, /) -> bool: ...
+
+    def __getitem__(self, name: str, /) -> Any: ...
+
+
+@final
+@frozen(eq=False)
+class Words:
+    """A column of text, which has few distinct cells."""
+
+    distinct: Sequence[str]
+    codes: Positions
+
+    @staticmethod
+    def of(cells: Sequence[object]) -> Words:
+        codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        # A data frame has None or NaN for an empty cell.
+        distinct = ["" if cell is None or cell != cell else str(cell) for cell in codes]
+        return Words(distinct, np.fromiter(map(codes.__getitem__, cells), np.intp, len(cells)))
+
+    def meanings(self, known: Mapping[str, float]) -> Column:
+        """NaN for a word that is not known in any letter case."""
+        found = [known.get(column_key(text), np.nan) for text in self.distinct]
+        return np.array(found, np.float64)[self.codes]
+
+
+@final
+@frozen(eq=False)
+class Cells:
+    numbers: Mapping[str, Column]
+    """NaN stands for an empty cell."""
+    words: Mapping[str, Words]
+    count: int
+    fault: Fault
+    decimal_mark: str = "."
+
+    def rows(self, positions: Positions) -> Cells:
+        return Cells(
+            {name: column[positions] for name, column in self.numbers.items()},
+            {name: Words(w.distinct, w.codes[positions]) for name, w in self.words.items()},
+            len(positions),
+            among(self.fault, positions),
+            self.decimal_mark,
+        )
+
+    def meanings(self, name: str, known: Mapping[str, float]) -> Column:
+        """Of a column of words. One that is absent counts as empty."""
+        if name not in self.words:
+            return np.broadcast_to(np.float64(known.get("", np.nan)), self.count)
+        return self.words[name].meanings(known)
+
+    def shown(self, row: int, name: str) -> str:
+        if name in self.words:
+            return repr(self.words[name].distinct[self.words[name].codes[row]])
+        return repr(self.numbers[name].item(row)) if name in self.numbers else "''"
+
+
+def among(fault: Fault, positions: Positions) -> Fault:
+    return lambda row, column, reason: fault(int(positions[row]), column, reason)
+
+
+def cells_of_columns(
+    given: Columns, required: Sequence[str], optional: Sequence[str] = ()
+) -> Outcome[Cells, InvalidInput]:
+    """A single value stands for every row."""
+    if missing := [name for name in required if name not in given]:
+        return Failure(InvalidInput("contracts", f"there is no column {', '.join(missing)}"))
+    arrays: dict[str, NDArray[Any]] = {}
+    distinct = {}
+    for name in (*required, *(name for name in optional if name in given)):
+        try:
+            if name in WORD_COLUMNS:
+                texts = np.asarray(given[name], object)
+                words = Words.of(texts.ravel().tolist())
+                arrays[name], distinct[name] = words.codes.reshape(texts.shape), words.distinct
+            else:
+                arrays[name] = _floats(given[name])
+        except (TypeError, ValueError, OverflowError) as error:
+            return Failure(InvalidInput(f"contracts, column {name}", str(error)))
+    shapes = {name: array.shape for name, array in arrays.items() if array.ndim}
+    if len(set(shapes.values())) > 1 or any(len(shape) > 1 for shape in shapes.values()):
+        reason = f"columns must be flat and equally long, and their shapes are {shapes}"
+        return Failure(InvalidInput("contracts", reason))
+    count = max((shape[0] for shape in shapes.values()), default=1)
+    columns = {name: np.broadcast_to(array, count) for name, array in arrays.items()}
+    words_by_name = {name: Words(each, columns.pop(name)) for name, each in distinct.items()}
+
+    def fault(row: int, column: str, reason: str) -> InvalidInput:
+        return InvalidInput(f"contracts, index {row}, column {column}", reason)
+
+    return Success(Cells(columns, words_by_name, count, fault))
+
+
+def cells_of_table(table: Table, names: Sequence[str]) -> Outcome[Cells, InvalidInput]:
+    """Those of the named columns that the table has."""
+    present = [name for name in names if table.has(name)]
+    read = table.numbers([name for name in present if name not in WORD_COLUMNS])
+    if isinstance(read, Failure):
+        return read
+    numbers = read.unwrap()
+    words = {name: Words.of(table.texts(name)) for name in present if name in WORD_COLUMNS}
+    return Success(
+        Cells(numbers.columns, words, len(table.lines), table.fault, numbers.decimal_mark)
+    )
+
+
+def _floats(column: Any) -> NDArray[Any]:
+    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+    if torch is not None and isinstance(column, torch.Tensor) and not column.is_complex():
+        column = column.detach().cpu().double().numpy()
+    array = np.asarray(column)
+    if array.dtype.kind in "cmM":
+        raise TypeError(f"it holds {array.dtype}, and must hold real numbers")
+    return np.asarray(array, np.float64)

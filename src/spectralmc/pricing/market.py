@@ -1,0 +1,26 @@
+"""What a contract's spot and rates mean to a model. The columns are graph values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from effects.graph import Value
+from effects.numerics.functions import exp
+from spectralmc.pricing.box import axes
+from spectralmc.pricing.models.average import Averaged
+from spectralmc.pricing.models.interface import Model, Point
+
+
+def point_of(model: Model, columns: Mapping[str, Value]) -> Point:
+    """The contract's place in the box, whose `carry` is no column."""
+    if isinstance(model, Averaged):
+        columns = {**columns, "carry": columns["rate"] - columns["dividend"]}
+    return {axis.name: columns[axis.name] for axis in axes(model)}
+
+
+def discounted_forward(model: Model, columns: Mapping[str, Value]) -> Value:
+    """Today's value of receiving, at expiry, what the option is struck against."""
+    if isinstance(model, Averaged):
+        expected = model.expected(point_of(model, columns))
+        return columns["spot"] * expected * exp(-columns["rate"] * columns["expiry"])
+    return columns["spot"] * exp(-columns["dividend"] * columns["expiry"])
