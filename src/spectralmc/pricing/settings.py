@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import final
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from effects.sharding.stages import MOST_SHARDS
 from spectralmc.pricing.box import axes
@@ -54,7 +54,7 @@ class Settings:
     fixings: int = variant(0)
     """The equally spaced dates of an average, the last at expiry; 0 makes it continuous."""
     simulation: SimulationSettings = SimulationSettings()
-    network: NetworkSettings = NetworkSettings()
+    network: NetworkSettings = Factory(NetworkSettings)
     training: TrainingSettings = TrainingSettings()
 
 

@@ -1,4 +1,4 @@
-"""Lognormal jumps at Poisson times: Merton's model on top of GBM, and Bates's on top of Heston's."""
+"""Lognormal jumps at Poisson times. With GBM they make Merton's model, and with Heston Bates's."""
 
 from __future__ import annotations
 

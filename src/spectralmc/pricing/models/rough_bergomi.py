@@ -1,6 +1,6 @@
 """The rough Bergomi model, by the hybrid scheme of Bennedsen, Lunde and Pakkanen.
 
-The variance is xi0 exp(eta Y - eta^2 t^2H / 2), where Y is the integral of sqrt(2H) (t - s)^(H - 1/2)
+The variance is xi0 exp(eta Y - eta^2 t^2H / 2), where Y integrates sqrt(2H) (t - s)^(H - 1/2)
 against a Brownian motion. The scheme draws that integral exactly over the latest time step, and
 gives each earlier step the kernel's mean over it.
 """
@@ -27,7 +27,7 @@ class RoughBergomi:
         Parameter("xi0", Scale.ROOT, 1e-5, 25.0),
         Parameter("eta", Scale.LINEAR, 0.0, 10.0),
         Parameter("hurst", Scale.ROOT, 0.01, 0.5),
-        Parameter("rho", Scale.LINEAR, -1.0, 1.0),
+        Parameter("rho", Scale.LINEAR, -1.0, 0.0),  # above zero the price is no martingale
     )
     singles = 1
     motions = 2

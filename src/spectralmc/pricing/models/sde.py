@@ -40,7 +40,7 @@ _TAKEN = frozenset(
 @final
 @frozen(kw_only=True)
 class Sde:
-    """What `sde` makes. It is plain data; the integers but `motions` are instructions' positions."""
+    """What `sde` makes. It is plain data, in which a formula is an instruction's position."""
 
     name: str
     ranges: tuple[tuple[str, float, float], ...]
