@@ -10,9 +10,10 @@ from typer.testing import CliRunner
 import spectralmc as smc
 from effects.arrays import digest
 from effects.program import pure
-from spectralmc.benchmarks import suite
+from spectralmc.benchmarks import suite, tables
 from spectralmc.benchmarks.results import (
     Benchmark,
+    Items,
     Limits,
     Measurement,
     Result,
@@ -65,6 +66,34 @@ def test_the_limit_is_whichever_of_arithmetic_and_bandwidth_binds():
 )
 def test_each_target_can_be_missed(change, faults):
     assert Result("row", TARGETS, evolve(AT_THE_TARGETS, **change), "right").faults == faults
+
+
+ABSOLUTE = Targets(rate=4, most_bytes=125, copy_share=0.25)
+WITH_RATES = evolve(AT_THE_TARGETS, peer=None, items=Items(8, "tokens"), copy_bandwidth=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "missed"),
+    [
+        ({}, []),
+        ({"items": Items(7, "tokens")}, ["rate"]),
+        ({"items": None}, ["rate"]),
+        ({"our_bytes": 126}, ["bytes"]),
+        ({"our_bytes": 0}, ["bytes"]),
+        ({"copy_bandwidth": 2.1}, ["bandwidth"]),
+        ({"copy_bandwidth": None}, ["bandwidth"]),
+    ],
+)
+def test_each_target_without_a_peer_can_be_missed(change, missed):
+    assert Result("row", ABSOLUTE, evolve(WITH_RATES, **change)).missed == missed
+
+
+def test_rates_are_told_beside_their_targets():
+    results = suite.Results(Limits(100, 10), (Result("row", ABSOLUTE, WITH_RATES),))
+    assert tables.notes(results)[1:] == [
+        "row gives 4.0 tokens/s (target 4), where its limit allows 16.0.",
+        "row moves its bytes at 25% of a copy's 0 GB/s (target 25%).",
+    ]
 
 
 def test_an_unrecorded_digest_is_not_a_pass():

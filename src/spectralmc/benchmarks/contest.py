@@ -28,7 +28,15 @@ from spectralmc.benchmarks.peers import (
     seconds_each,
     torch_device,
 )
-from spectralmc.benchmarks.results import Benchmark, Limits, Measurement, Targets, Timing, Work
+from spectralmc.benchmarks.results import (
+    Benchmark,
+    Items,
+    Limits,
+    Measurement,
+    Targets,
+    Timing,
+    Work,
+)
 from spectralmc.profiling import cached_modules, metering
 from spectralmc.running import run, unwrap
 
@@ -69,9 +77,10 @@ class Contest:
     ours: Callable[[int], Action[str, object]]
     """Takes that many steps, and gives the digest of what it computed."""
     peers: Mapping[str, Peer]
-    """The fastest of these is the peer."""
+    """The fastest of these is the peer. There may be none."""
     schedule: Schedule
     work: Work | None
+    items: Items | None = None
     modes: tuple[Mode, ...] = (Mode.COMPILED, Mode.TF32, Mode.BF16)
     """Those that mean something for this work."""
     step_effects: tuple[type, ...] = (TrainStep, Infer)
@@ -178,6 +187,8 @@ class _Referee:
 
     def _enter_rivals(self) -> None:
         peers, trial = self._contest.peers, range(self._contest.schedule.turn)
+        if not peers:
+            return
         candidates = (_warmed(name, peer, self._device, Mode.EAGER) for name, peer in peers.items())
         rounds = range(1 + (len(peers) > 1))
         fastest = min(candidates, key=lambda rival: min(rival.timed(trial) for _ in rounds))
@@ -191,18 +202,19 @@ class _Referee:
     def measurement(self, digest: str) -> Measurement:
         schedule = self._contest.schedule
         assert len(self._samples) == schedule.rounds, "the program took another number of steps"
-        peer, *others = self._rivals
-        timings: dict[str, Any] = {rival.name: Timing.of(rival.samples) for rival in others}
+        peer = self._rivals[0] if self._rivals else None
+        timings: dict[str, Any] = {each.name: Timing.of(each.samples) for each in self._rivals[1:]}
         return Measurement(
             ours=Timing.of(self._samples),
-            peer=Timing.of(peer.samples),
-            peer_name=peer.name,
+            peer=Timing.of(peer.samples) if peer else None,
+            peer_name=peer.name if peer else "",
             warm_up_steps=schedule.warm_up,
             ready_seconds=self._ready_seconds,
             compiled=self._compiled,
             our_bytes=self._gauge.peak_bytes,
-            peer_bytes=peer.peak_bytes,
+            peer_bytes=peer.peak_bytes if peer else None,
             work=self._contest.work,
+            items=self._contest.items,
             digest=digest,
             others=timings | self._absent,
         )

@@ -37,6 +37,15 @@ class Work:
 
 @final
 @frozen
+class Items:
+    """What one step produces, for a row that is read as a rate."""
+
+    count: int
+    unit: str
+
+
+@final
+@frozen
 class Limits:
     """The most that the device was measured to do in a second."""
 
@@ -61,6 +70,7 @@ class Measurement:
     our_bytes: int | None = None
     peer_bytes: int | None = None
     work: Work | None = None
+    items: Items | None = None
     copy_bandwidth: float | None = None
     """The bytes that a plain copy read and wrote in a second, in the same run."""
     digest: str | None = None
@@ -79,6 +89,10 @@ class Measurement:
         return self.our_bytes / self.peer_bytes if self.our_bytes and self.peer_bytes else None
 
     @property
+    def rate(self) -> float | None:
+        return self.items.count / self.ours.seconds if self.items else None
+
+    @property
     def copy_share(self) -> float | None:
         if self.work is None or self.copy_bandwidth is None:
             return None
@@ -93,6 +107,9 @@ class Targets:
     memory: float | None = None
     """At most this times the peer's."""
     seconds: float | None = None
+    rate: float | None = None
+    """At least this many items a second."""
+    most_bytes: int | None = None
     copy_share: float | None = None
     """At least this share of a copy's bandwidth."""
     cold_ready_seconds: float | None = None
@@ -148,6 +165,8 @@ class Result:
             "speed": (targets.speed, targets.speed, measured.speed),
             "memory": (targets.memory, measured.memory, targets.memory),
             "time": (targets.seconds, measured.ours.seconds, targets.seconds),
+            "rate": (targets.rate, targets.rate, measured.rate),
+            "bytes": (targets.most_bytes, measured.our_bytes or None, targets.most_bytes),
             "bandwidth": (targets.copy_share, targets.copy_share, measured.copy_share),
             "ready": (self.ready_target, measured.ready_seconds, self.ready_target),
         }

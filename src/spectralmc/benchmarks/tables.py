@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from attrs import asdict
 
-from spectralmc.benchmarks.results import Limits, Measurement, Result, Timing
+from spectralmc.benchmarks.results import Limits, Measurement, Result, Targets, Timing
 from spectralmc.benchmarks.suite import Results
 from spectralmc.units import duration, size
 
@@ -34,6 +36,7 @@ def cells(row: Result, limits: Limits | None) -> list[str]:
     if measured is None:
         return [row.name, *[""] * (len(HEADER) - 2), "FAILED"]
     longest = f"< {duration(targets.seconds)}" if targets.seconds else ""
+    largest = f"< {size(targets.most_bytes)}" if targets.most_bytes else ""
     ready = ""
     if measured.ready_seconds is not None:
         ready = f"{measured.ready_seconds:.1f} s {'cold' if measured.compiled else 'warm'}"
@@ -44,7 +47,8 @@ def cells(row: Result, limits: Limits | None) -> list[str]:
         ", ".join(filter(None, [_number(targets.speed, "g"), longest])),
         _number(_share(measured, limits), ".0%"),
         *(size(each) if each else "" for each in (measured.our_bytes, measured.peer_bytes)),
-        *(_number(measured.memory, ".2f"), _number(targets.memory, "g")),
+        _number(measured.memory, ".2f"),
+        ", ".join(filter(None, [_number(targets.memory, "g"), largest])),
         *(ready, row.digest_status or ""),
         f"MISSED {', '.join(row.missed)}" if row.missed else "met",
     ]
@@ -64,7 +68,7 @@ def other_peers(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def notes(results: Results) -> list[str]:
-    """The limits, shares of a copy's bandwidth, and the cause of each failure."""
+    """The limits, the rates, and the cause of each failure."""
     lines = []
     if limits := results.limits:
         lines.append(
@@ -75,13 +79,22 @@ def notes(results: Results) -> list[str]:
         if row.measured is None:
             lines.append(f"{row.name} failed: {row.error}")
             continue
-        if (share := row.measured.copy_share) is not None:
-            copied = f"{(row.measured.copy_bandwidth or 0) / 1e9:,.0f} GB/s"
-            target = f" (target {row.targets.copy_share:.0%})" if row.targets.copy_share else ""
-            lines.append(f"{row.name} moves its bytes at {share:.0%} of a copy's {copied}{target}.")
+        lines += [f"{row.name} {rate}." for rate in _rates(row.measured, row.targets, limits)]
         absent = ((p, why) for p, why in row.measured.others.items() if isinstance(why, str))
         lines += [f"{row.name} has no figure for {peer}: {why}" for peer, why in absent]
     return lines
+
+
+def _rates(measured: Measurement, targets: Targets, limits: Limits | None) -> Iterator[str]:
+    if measured.items and measured.rate:
+        text = f"gives {measured.rate:,.1f} {measured.items.unit}/s"
+        text += f" (target {targets.rate:,.10g})" if targets.rate else ""
+        share = _share(measured, limits)
+        yield text + (f", where its limit allows {measured.rate / share:,.1f}" if share else "")
+    if measured.copy_share and measured.copy_bandwidth:
+        text = f"moves its bytes at {measured.copy_share:.0%} of a copy's "
+        text += f"{measured.copy_bandwidth / 1e9:,.0f} GB/s"
+        yield text + (f" (target {targets.copy_share:.0%})" if targets.copy_share else "")
 
 
 def fields(results: Results) -> dict[str, object]:
@@ -100,6 +113,7 @@ def _row_fields(row: Result, limits: Limits | None) -> dict[str, object]:
         **asdict(row.measured),
         "speed": row.measured.speed,
         "memory": row.measured.memory,
+        "rate": row.measured.rate,
         "copy_share": row.measured.copy_share,
         "share_of_limit": _share(row.measured, limits),
         "digest_status": row.digest_status,
