@@ -12,13 +12,15 @@ from effects.numerics.philox import Key, open_unit, random_bits
 from effects.numerics.sobol import scrambled, sobol_bits
 
 READOUT_GAIN = 0.1
+MODRELU_BIAS = -0.5
+"""At zero the activation would be the identity."""
 
 
 def initial_weights(types: Mapping[str, TensorType], key: Key) -> Graph:
     """Each matrix takes its own stretch of one shuffled Sobol sequence. Biases take no chance."""
-    matrices = {name: each for name, each in types.items() if len(each.shape) == 2}
+    matrices = {name: each for name, each in types.items() if "weight" in name}
     evenly = _shuffled_sobol(key, sum(each.count for each in matrices.values()))
-    weights = {name: ops.full(each.shape, 0.0, each.dtype) for name, each in types.items()}
+    weights = {name: _plain_start(name, each) for name, each in types.items()}
     start = 0
     for name, each in matrices.items():
         bound = math.sqrt(3 / each.shape[1]) * (READOUT_GAIN if name == "readout_weight" else 1)
@@ -27,6 +29,14 @@ def initial_weights(types: Mapping[str, TensorType], key: Key) -> Graph:
         start += each.count
     weights["readout_bias"] = _fanned_mixture(types["readout_bias"].count // 3)
     return Graph.of(weights)
+
+
+def _plain_start(name: str, tensor: TensorType) -> Value:
+    if name.endswith("running_moments"):
+        return ops.broadcast(ops.table([[0], [0], [1], [1], [0]], tensor.dtype), tensor.shape)
+    if name.startswith("activations."):
+        return ops.full(tensor.shape, MODRELU_BIAS, tensor.dtype)
+    return ops.full(tensor.shape, name.endswith(("gain_real", "gain_imag")), tensor.dtype)
 
 
 def _shuffled_sobol(key: Key, count: int) -> Value:

@@ -9,6 +9,11 @@ from torch import Tensor, nn
 
 Complex: TypeAlias = tuple[Tensor, Tensor]
 
+EPSILON = 1e-3
+"""Added to squares before their roots are taken."""
+MOMENTUM = 0.02
+"""The weight of each batch in the running statistics."""
+
 
 class ComplexLinear(nn.Module):
     """z W^T + b. The parameters start at zero, so building one draws no random number."""
@@ -38,6 +43,72 @@ class SplitSilu(nn.Module):
 
     def forward(self, real: Tensor, imag: Tensor) -> Complex:
         return nn.functional.silu(real), nn.functional.silu(imag)
+
+
+class ModRelu(nn.Module):
+    """ReLU of the modulus plus a learnt bias, with the phase kept."""
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.bias = zeros(units)
+
+    def forward(self, real: Tensor, imag: Tensor) -> Complex:
+        modulus = (real * real + imag * imag + EPSILON).sqrt()
+        gain = (modulus + self.bias).relu() / modulus
+        return gain * real, gain * imag
+
+
+class ZRelu(nn.Module):
+    """The first quadrant passes, and the rest of the plane gives zero."""
+
+    def forward(self, real: Tensor, imag: Tensor) -> Complex:
+        passes = (real >= 0) & (imag >= 0)
+        return real * passes, imag * passes
+
+
+class ComplexBatchNorm(nn.Module):
+    """Whitens each unit's two parts together, then applies a symmetric matrix and a shift.
+
+    In training each of a batch's `shards` has statistics of its own, so that a worker needs only
+    its own rows. In evaluation the running statistics take their place.
+    """
+
+    running_moments: Tensor
+
+    def __init__(self, units: int, shards: int) -> None:
+        super().__init__()
+        self.shards = shards
+        self.gain_real, self.gain_imag, self.gain_cross = (zeros(units) for _ in range(3))
+        self.shift_real, self.shift_imag = zeros(units), zeros(units)
+        # The two means, the two variances, and the covariance.
+        self.register_buffer("running_moments", zeros(5, units).detach())
+
+    def forward(self, real: Tensor, imag: Tensor) -> Complex:
+        shape = real.shape
+        if self.training:
+            real, imag = (each.reshape(self.shards, -1, shape[-1]) for each in (real, imag))
+            moments = self._measured(real, imag)
+        else:
+            moments = self.running_moments.unbind()
+        real, imag = real - moments[0], imag - moments[1]
+        # The inverse square root of [[a, c], [c, b]].
+        a, b, c = moments[2] + EPSILON, moments[3] + EPSILON, moments[4]
+        root = (a * b - c * c).clamp(min=EPSILON * EPSILON).sqrt()
+        scale = 1.0 / (root * (a + b + 2.0 * root).sqrt())
+        real, imag = scale * ((b + root) * real - c * imag), scale * ((a + root) * imag - c * real)
+        return (
+            (self.gain_real * real + self.gain_cross * imag + self.shift_real).reshape(shape),
+            (self.gain_cross * real + self.gain_imag * imag + self.shift_imag).reshape(shape),
+        )
+
+    def _measured(self, real: Tensor, imag: Tensor) -> tuple[Tensor, ...]:
+        means = [each.mean(1, keepdim=True) for each in (real, imag)]
+        real, imag = real - means[0], imag - means[1]
+        products = real * real, imag * imag, real * imag
+        moments = (*means, *(each.mean(1, keepdim=True) for each in products))
+        with torch.no_grad():
+            self.running_moments.lerp_(torch.cat(moments, 1).mean(0), MOMENTUM)
+        return moments
 
 
 def zeros(*shape: int) -> nn.Parameter:

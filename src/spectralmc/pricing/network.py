@@ -14,8 +14,17 @@ from torch import Tensor, nn
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.layers import Complex, ComplexLinear, SplitSilu, zeros
-from spectralmc.pricing.settings import NetworkSettings, out_of_range
+from spectralmc.pricing.fields import out_of_range
+from spectralmc.pricing.layers import (
+    Complex,
+    ComplexBatchNorm,
+    ComplexLinear,
+    ModRelu,
+    SplitSilu,
+    ZRelu,
+    zeros,
+)
+from spectralmc.pricing.network_settings import NetworkSettings
 
 Mixture: TypeAlias = tuple[Tensor, Tensor, Tensor]
 """Weights, means and standard deviations, each [points, components]."""
@@ -25,19 +34,27 @@ LOWEST_EXPONENT = -25.0
 
 
 class MixtureNetwork(nn.Module):
-    def __init__(self, settings: NetworkSettings, features: int) -> None:
+    def __init__(self, settings: NetworkSettings, features: int, shards: int) -> None:
         super().__init__()
         widths = [features] + [settings.width] * (settings.layers - 1)
         self.layers = nn.ModuleList(ComplexLinear(inputs, settings.width) for inputs in widths)
-        self.activation = SplitSilu()
+        self.norms = nn.ModuleList(
+            ComplexBatchNorm(settings.width, shards) for _ in widths if settings.batch_norm
+        )
+        self.activations = nn.ModuleList(_activation(settings) for _ in widths)
+        self.residual = settings.residual
         self.readout_weight = zeros(3 * settings.components, 2 * settings.width)
         self.readout_bias = zeros(3 * settings.components)
 
     def forward(self, features: Tensor, deviation: Tensor) -> Mixture:
         """`deviation` is the column of sqrt(w), and the mixture has its precision."""
         pair = features, torch.zeros_like(features)
-        for layer in self.layers:
-            pair = self.activation(*layer(*pair))
+        for depth, layer in enumerate(self.layers):
+            mixed = layer(*pair)
+            real, imag = self.activations[depth](
+                *(self.norms[depth](*mixed) if self.norms else mixed)
+            )
+            pair = (pair[0] + real, pair[1] + imag) if self.residual and depth else (real, imag)
         read = nn.functional.linear(torch.cat(pair, -1), self.readout_weight, self.readout_bias)
         logits, means, log_scales = read.to(deviation.dtype).chunk(3, -1)
         log_weights, scales = logits.log_softmax(-1), log_scales.exp()
@@ -47,13 +64,19 @@ class MixtureNetwork(nn.Module):
         return log_weights.exp(), means - shift, scales
 
 
+def _activation(settings: NetworkSettings) -> nn.Module:
+    if settings.activation == "modrelu":
+        return ModRelu(settings.width)
+    return ZRelu() if settings.activation == "zrelu" else SplitSilu()
+
+
 def build_network(
-    settings: NetworkSettings, features: int
+    settings: NetworkSettings, features: int, shards: int = 1
 ) -> Outcome[MixtureNetwork, InvalidInput]:
     """The module, with every weight zero."""
     if faults := list(out_of_range(settings)):
         return Failure(InvalidInput("network", "; ".join(faults)))
-    return Success(MixtureNetwork(settings, features))
+    return Success(MixtureNetwork(settings, features, shards))
 
 
 def characteristic_function(mixture: Mixture, frequencies: Tensor) -> Complex:

@@ -15,19 +15,17 @@ from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
 from effects.program import Outcome, Steps, fail, program, require
 from spectralmc.pricing.box import feature_count
-from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.run_file import parse_settings
-from spectralmc.pricing.settings import Settings
+from spectralmc.pricing.settings import Settings, model_of
 from spectralmc.runs.checkpoint import RECORD
 from spectralmc.runs.encoding import Damaged
 from spectralmc.runs.folder import ReadError, checkpoint_path, read_newest
-from spectralmc.runs.snapshot import Snapshot, named
+from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
 
 if TYPE_CHECKING:
     from spectralmc.pricing.network import MixtureNetwork
 
 WORKLOAD = "pricing"
-_PARAMETER = "parameter/"
 
 
 @final
@@ -46,30 +44,40 @@ class Pricer:
 
     @property
     def digest(self) -> str:
-        return digest({_PARAMETER + name: array for name, array in self.weights.items()})
+        return digest(as_inputs(self.weights))
 
     def module(self) -> MixtureNetwork:
-        """A plain torch module with these weights."""
+        """A plain torch module with these weights, in evaluation mode."""
         import torch
 
         network = blank_network(self.settings).unwrap()
         network.load_state_dict({n: torch.tensor(a.data) for n, a in self.weights.items()})
-        return network
+        return network.eval()
 
 
 def blank_network(settings: Settings) -> Outcome[MixtureNetwork, InvalidInput]:
     from spectralmc.pricing.network import build_network  # late, because it imports torch
 
-    return build_network(settings.network, feature_count(MODELS[settings.model]))
+    features = feature_count(model_of(settings))
+    return build_network(settings.network, features, settings.training.shards)
 
 
 def weight_types(network: MixtureNetwork) -> dict[str, TensorType]:
-    return {n: TensorType(DType.F32, tuple(p.shape)) for n, p in network.named_parameters()}
+    return {n: TensorType(DType.F32, tuple(p.shape)) for n, p in network.state_dict().items()}
+
+
+def input_name(name: str) -> str:
+    """What graphs call a tensor of the `state_dict`."""
+    return f"buffer/{name}" if name.endswith("running_moments") else f"parameter/{name}"
+
+
+def as_inputs(weights: Arrays) -> Arrays:
+    return {input_name(name): array for name, array in weights.items()}
 
 
 def pricer_at(settings: Settings, snapshot: Snapshot) -> Pricer:
-    held = named(snapshot.state, (_PARAMETER,))
-    weights = {name.removeprefix(_PARAMETER): array for name, array in held.items()}
+    held = named(snapshot.state, WEIGHTS)
+    weights = {name.partition("/")[2]: array for name, array in held.items()}
     return Pricer(settings, weights, snapshot.losses.astype(np.float32))
 
 

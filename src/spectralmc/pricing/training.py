@@ -18,7 +18,15 @@ from effects.sharding.splitting import split
 from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
 from spectralmc.pricing.fields import recorded
 from spectralmc.pricing.initial import initial_weights
-from spectralmc.pricing.pricer import WORKLOAD, Pricer, blank_network, pricer_at, weight_types
+from spectralmc.pricing.pricer import (
+    WORKLOAD,
+    Pricer,
+    as_inputs,
+    blank_network,
+    input_name,
+    pricer_at,
+    weight_types,
+)
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, TrainingSettings
 from spectralmc.runs.checkpoint import Identity
@@ -52,8 +60,8 @@ def train(
 
     begun = yield from counters(settings.seed)
     initial = yield from Initialise(initial_weights(types, run_key(Stream.WEIGHTS)), begun)
-    weights = {f"parameter/{name}": initial[name] for name in types}
-    state = {**weights, **optimiser.initial_state(types), **begun}
+    learnt = {name: types[name] for name, _ in network.named_parameters()}
+    state = {**as_inputs(initial), **optimiser.initial_state(learnt), **begun}
     outputs = yield from _loss_and_gradients(settings, network)
     graph = training_step(outputs, optimiser, {name: each.type for name, each in state.items()})
     job = Job(
@@ -61,7 +69,7 @@ def train(
             workload=WORKLOAD,
             configuration=as_json(recorded(settings)),
             reads_data=False,
-            state_dict={name: (f"parameter/{name}", False) for name in types},
+            state_dict={name: (input_name(name), False) for name in types},
         ),
         # The settings say all that the graph is made from.
         start=Snapshot(state=state, recipes=(Recipe(graph, {}, (), key=WORKLOAD),)),
