@@ -1,3 +1,73 @@
 """`spectralmc simulate`."""
 
-COMMANDS = ()
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report
+
+
+def simulate(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="gbm, heston, merton, bates or rough_bergomi; mixed, if the column `model` "
+            "names each row's; or a run folder's path with a slash in it, for that run's model.",
+        ),
+    ],
+    contracts: Annotated[Path, typer.Argument(metavar="CONTRACTS.csv", help="One option a row.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="PRICES.csv", help="For the same rows, with price and std_error."),
+    ],
+    paths: Annotated[
+        int, typer.Option(metavar="N", help="For each row; rounded up to a multiple of 8192.")
+    ] = 1 << 16,
+    time_steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Along a path; by default chosen for each row.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the random numbers.")] = 0,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+) -> Report:
+    """Price a table of options by Monte Carlo simulation."""
+    from effects.program import pure
+    from spectralmc.pricing import load
+    from spectralmc.pricing.simulation.files import simulate_file
+    from spectralmc.running import run, unwrap
+
+    chosen = chosen_device(device, threads, instruction_set)
+    named = load(model).map(lambda pricer: pricer.settings.model) if "/" in model else pure(model)
+    simulating = named.bind(lambda it: simulate_file(it, contracts, out, paths, seed, time_steps))
+    found = unwrap(run(simulating, chosen, policy=chosen_policy(require_gpu)))
+    rows = len(found.price)
+    return Report(
+        f"Simulated {rows:,} contract{'s' * (rows != 1)} with {found.paths:,} paths each "
+        f"on {chosen}, into {out}\ndigest {found.digest}",
+        {
+            "digest": found.digest,
+            "rows": rows,
+            "paths": found.paths,
+            "time_steps": sorted(set(found.time_steps.tolist())),
+            "seed": seed,
+            "device": str(chosen),
+            "out": str(out),
+        },
+    )
+
+
+COMMANDS = (simulate,)

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     WEIGHTS = 0
     CONTRACTS = 1
     PATHS = 2
+    SIMULATION = 3
 
 
 def run_key(stream: Stream, step: Value | None = None) -> Key:

@@ -1,0 +1,123 @@
+"""Simulating a table whose rows may differ in their model and their payoff."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from returns.result import Failure, Success
+
+from effects.errors import InvalidInput
+from effects.program import Outcome, Steps, fail, program, require
+from spectralmc.pricing.cells import Cells, Columns, Positions, cells_of_columns
+from spectralmc.pricing.contracts import (
+    ASIAN,
+    MARKET_COLUMNS,
+    OPTIONAL_COLUMNS,
+    PAYOFFS,
+    Rule,
+    checked,
+    first_broken,
+    fixings_of,
+    model_columns,
+)
+from spectralmc.pricing.models import MODELS
+from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
+from spectralmc.pricing.models.interface import Model, Process
+from spectralmc.pricing.models.sde import Sde
+from spectralmc.pricing.simulation.launching import LaunchError
+from spectralmc.pricing.simulation.running import (
+    DEFAULT_PATHS,
+    Estimates,
+    check_options,
+    planned_steps,
+    run_planned,
+)
+from spectralmc.tables.table import column_key
+
+MIXED = "mixed"
+"""In place of a model: each row names its own."""
+
+
+@program
+def simulate(
+    model: str | Sde,
+    contracts: Columns,
+    *,
+    paths: int = DEFAULT_PATHS,
+    seed: int = 0,
+    time_steps: int | None = None,
+) -> Steps[Estimates, LaunchError]:
+    """Each contract's price and standard error. The columns are those of a contracts file.
+
+    `model` is a name, a model from `sde`, or "mixed" if a column `model` names each row's. By
+    default a row's time steps follow from its parameters.
+    """
+    offered = yield from require(offered_by(model))
+    cells = yield from require(cells_of_columns(contracts, *columns_for(offered)))
+    return (yield from simulate_cells(offered, cells, paths, seed, time_steps))
+
+
+def offered_by(model: str | Sde) -> Outcome[Mapping[str, Process], InvalidInput]:
+    """The models that the rows may have."""
+    if isinstance(model, Sde):
+        return Success({model.name: model})
+    name = column_key(model) if isinstance(model, str) else None
+    if name == MIXED:
+        return Success(MODELS)
+    if name in MODELS:
+        return Success({name: MODELS[name]})
+    return Failure(InvalidInput("model", f"{model!r} is not {', '.join(MODELS)} or {MIXED}"))
+
+
+def columns_for(offered: Mapping[str, Process]) -> tuple[Sequence[str], Sequence[str]]:
+    """The required and the optional ones."""
+    every = list(dict.fromkeys(name for each in offered.values() for name in model_columns(each)))
+    required = ("type", *(every if len(offered) == 1 else ("model", *MARKET_COLUMNS, "expiry")))
+    return required, [name for name in (*OPTIONAL_COLUMNS, *every) if name not in required]
+
+
+@program
+def simulate_cells(
+    offered: Mapping[str, Process], cells: Cells, paths: int, seed: int, time_steps: int | None
+) -> Steps[Estimates, LaunchError]:
+    """Every row is checked before any is simulated."""
+    yield from check_options(paths, seed, time_steps)
+    planned = []
+    for model, rows in (yield from require(_groups(offered, cells))):
+        if missing := [name for name in model_columns(model) if name not in cells.numbers]:
+            reason = f"{model.name} needs a column {', '.join(missing)}"
+            yield from fail(cells.fault(int(rows[0]), "model", reason))
+        contracts = yield from require(checked(model, cells.rows(rows), None))
+        steps = yield from planned_steps(model, contracts, time_steps)
+        planned.append((model, rows, contracts, steps))
+    found = Estimates.empty(cells.count, paths)
+    for model, rows, contracts, steps in planned:
+        part = yield from run_planned(model, contracts, steps, paths, seed)
+        found.price[rows], found.std_error[rows] = part.price, part.std_error
+        found.time_steps[rows] = steps
+    return found
+
+
+def _groups(
+    offered: Mapping[str, Process], cells: Cells
+) -> Outcome[list[tuple[Model, Positions]], InvalidInput]:
+    processes = list(offered.values())
+    numbers = {name: float(number) for number, name in enumerate(offered)}
+    which = cells.meanings("model", {"": 0.0, **numbers} if len(offered) == 1 else numbers)
+    fixings = fixings_of(cells)
+
+    def rules() -> Iterator[Rule]:
+        hint = f": to simulate each row by its own model, ask for {MIXED}" * (len(offered) == 1)
+        yield "model", ~np.isnan(which), f"is not {' or '.join(offered)}{hint}"
+        whole = (fixings == np.floor(fixings)) & (fixings >= 0) & (fixings <= MOST_FIXINGS)
+        yield "fixings", whole, f"is not a whole number from 0 to {MOST_FIXINGS}"
+
+    if (error := first_broken(cells, rules())) is not None:
+        return Failure(error)
+    dates = np.where(cells.meanings("payoff", PAYOFFS) == ASIAN, fixings, -1)
+    groups: list[tuple[Model, Positions]] = []
+    for number, count in np.unique(np.stack([which, dates], 1), axis=0).astype(int).tolist():
+        model = processes[number] if count < 0 else Averaged(processes[number], count)
+        groups.append((model, np.flatnonzero((which == number) & (dates == count))))
+    return Success(groups)
