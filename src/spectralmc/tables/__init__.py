@@ -1,6 +1,7 @@
-"""The one reader and writer of users' tables. It takes and gives bytes, and opens no file."""
+"""The one reader and writer of users' tables."""
 
-from spectralmc.tables.reading import parse_table
+from spectralmc.tables.logs import parse_log
+from spectralmc.tables.reading import parse_table, read_table
 from spectralmc.tables.table import Table
 
-__all__ = ["Table", "parse_table"]
+__all__ = ["Table", "parse_log", "parse_table", "read_table"]

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping, Set
 from decimal import Decimal
 
 _SPELLING = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
 )
-_CURRENCY = re.compile(r"^([+-]?)[$€£¥] *| *[$€£¥]$")
+_CURRENCY = re.compile(r"^([+-]?)[$€£¥] *| ?[$€£¥]$")
+_LONGEST_NUMBER = 1100
+"""The exact decimal form of any binary64 number is shorter."""
+_LONGEST_QUOTATION = 60
+
+MISSING = frozenset(("", "-", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"))
+"""What stands for no value, in lower case."""
 
 
 def _pattern(mark: str, separator: str) -> re.Pattern[str]:
     grouped = rf"[1-9][0-9]{{0,2}}(?P<gap>[{separator} '])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
     return re.compile(
-        rf"(?P<sign>[+-]?)(?=[{mark}]?[0-9])(?P<whole>{grouped}|[0-9]*)"
-        rf"(?:[{mark}](?P<fraction>[0-9]*))?(?P<exponent>[eE][+-]?[0-9]{{1,4}})?(?P<percent> *%)?"
+        rf"(?P<sign>[+-]?)(?=[{mark}]?[0-9])(?P<whole>{grouped}(?!.*[eE])|[0-9]*)"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?(?:[eE](?P<exponent>[+-]?[0-9]{{1,4}}))?"
+        r"(?P<percent> *%)?"
     )
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-def readings(cell: str) -> dict[str, float]:
-    """The finite number that `cell` is under each decimal mark that fits it.
+def readings(cell: str) -> dict[str, Decimal]:
+    """The exact number that `cell` is under each decimal mark that fits it, if a float holds it.
 
     `1,234` has two different readings, `12` two equal ones, `0,5` one and `n/a` none.
     """
     text = cell.translate(_SPELLING).strip()
+    if len(text) > _LONGEST_NUMBER:
+        return {}
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     text = _CURRENCY.sub(r"\1", text)
@@ -37,9 +47,32 @@ def readings(cell: str) -> dict[str, float]:
     return {mark: number for mark, number in numbers.items() if math.isfinite(number)}
 
 
-def _number(match: re.Match[str]) -> float:
+def _number(match: re.Match[str]) -> Decimal:
     whole = re.sub("[^0-9]", "", match["whole"])
-    written = f"{match['sign']}0{whole}.{match['fraction'] or 0}{match['exponent'] or ''}"
-    sign, digits, exponent = Decimal(written).as_tuple()
     # Moving the point before rounding makes 5.1% the very number that 0.051 is.
-    return float(Decimal((sign, digits, int(exponent) - 2 * bool(match["percent"]))))
+    exponent = int(match["exponent"] or 0) - 2 * bool(match["percent"])
+    return Decimal(f"{match['sign']}0{whole}.{match['fraction'] or 0}e{exponent}")
+
+
+def settled(found: Mapping[str, Decimal], marks: Set[str]) -> Decimal | None:
+    """The only reading, or else that under the only decimal mark that the table uses."""
+    candidates = set(found.values())
+    if len(candidates) > 1:
+        candidates = {found[mark] for mark in marks}
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def why_unreadable(cell: str) -> str:
+    if found := readings(cell):
+        return (
+            f"{cell!r} may be {float(found['.']):g} or {float(found[',']):g}: "
+            "use one decimal mark throughout, and no thousands separator"
+        )
+    if not cell:
+        return "the cell is empty, and needs a number"
+    return f"{quoted(cell)} is not a finite number"
+
+
+def quoted(cell: str) -> str:
+    """For a message: short, and free of control characters."""
+    return repr(cell[:_LONGEST_QUOTATION]) + "..." * (len(cell) > _LONGEST_QUOTATION)

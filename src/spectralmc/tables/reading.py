@@ -1,97 +1,61 @@
-"""Finding the table in a file: its delimiter, its header among title rows, and its rows."""
+"""Finding a table by the names of its columns: its delimiter, and its header among title rows."""
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from pathlib import PurePath
 
-from returns.result import Failure, Success
+from returns.result import Failure
 
-from effects.errors import InvalidInput
-from effects.program import Outcome
+from effects.errors import InvalidInput, StorageFailed
+from effects.program import Outcome, Steps, program, require
+from effects.storage import ReadFile
+from spectralmc.tables.records import MOST_TITLE_ROWS, Layout, first_rows, table_of
 from spectralmc.tables.table import Table, column_key
-from spectralmc.tables.text import decode
+from spectralmc.tables.text import encoding_of, opened, opening
 
 DELIMITERS = ",;\t|"
-MOST_TITLE_ROWS = 100
+MOST_BYTES = 8 << 30
+
+
+@program
+def read_table(
+    path: PurePath, required: Sequence[str], optional: Sequence[str] = ()
+) -> Steps[Table, InvalidInput | StorageFailed]:
+    data = yield from ReadFile(path, MOST_BYTES)
+    return (yield from require(parse_table(data, str(path), required, optional)))
 
 
 def parse_table(
     data: bytes, source: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Outcome[Table, InvalidInput]:
-    """The table whose header has every `required` column. `source` names it in messages."""
-    decoded = decode(data, source)
-    if isinstance(decoded, Failure):
-        return decoded
-    text = decoded.unwrap()
-    matched, delimiter, header_line, header = max(
-        _possible_headers(text, required), key=lambda found: found[0], default=(0, ",", 0, [])
-    )
-    if not matched:
+    """The table whose header has every `required` column. `source` names it in messages.
+
+    A name that is neither required nor optional may occur more than once.
+    """
+    encoding = encoding_of(data, source)
+    if isinstance(encoding, Failure):
+        return encoding
+
+    def missing_in(layout: Layout) -> list[str]:
+        keys = set(map(column_key, layout.header))
+        return [name for name in required if name not in keys]
+
+    layouts = _possible_layouts(opening(data, encoding.unwrap()))
+    layout = min(layouts, key=lambda each: len(missing_in(each)), default=None)
+    if layout is None or len(missing := missing_in(layout)) == len(required):
         return Failure(InvalidInput(source, f"no line names the columns {', '.join(required)}"))
-
-    def refused(line: int, reason: str) -> Failure[InvalidInput]:
-        return Failure(InvalidInput(f"{source}, line {line}", reason))
-
-    keys = [column_key(name) for name in header]
-    if missing := [name for name in required if name not in keys]:
-        return refused(header_line, f"the header has no column {', '.join(missing)}")
+    place, keys = f"{source}, line {layout.header_line}", list(map(column_key, layout.header))
+    if missing:
+        return Failure(InvalidInput(place, f"the header has no column {', '.join(missing)}"))
     if repeated := [name for name in (*required, *optional) if keys.count(name) > 1]:
-        return refused(header_line, f"the header has more than one column {', '.join(repeated)}")
-    rows, lines = [], []
-    try:
-        for line, cells in _records(text, delimiter):
-            if line <= header_line or cells == header:
-                continue
-            if len(cells) != len(header):
-                if "".join(cells[len(header) :]).strip():
-                    reason = f"the row has {len(cells)} cells, and the header {len(header)}"
-                    return refused(line, f"{reason}: quote any cell that holds {delimiter!r}")
-                cells = (cells + [""] * len(header))[: len(header)]
-            rows.append(cells)
-            lines.append(line)
-    except _Malformed as malformed:
-        return refused(*malformed.args)
-    return Success(Table(source, header, rows, lines, delimiter))
+        reason = f"the header has more than one column {', '.join(repeated)}"
+        return Failure(InvalidInput(place, reason))
+    return table_of(opened(data, encoding.unwrap()), layout, source, len(data))
 
 
-class _Malformed(Exception):
-    """Arguments: the line, and the reason."""
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line on which it begins."""
-    ended = False
-
-    def lines() -> Iterator[str]:
-        nonlocal ended
-        yield from io.StringIO(text, newline=None)
-        ended = True
-
-    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            # Only an open quotation makes the reader look past the last line for more of a row.
-            if ended:
-                raise _Malformed(line, "a quotation mark is never closed")
-            if "".join(cells).strip():
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise _Malformed(line, f"{error}: is a quotation mark never closed?") from error
-
-
-def _possible_headers(
-    text: str, required: Sequence[str]
-) -> Iterator[tuple[int, str, int, list[str]]]:
-    """The first rows under each delimiter, after the count of required columns that they name."""
-    opening = text[: 1 << 20]
+def _possible_layouts(lines: Sequence[str]) -> Iterator[Layout]:
     for delimiter in DELIMITERS:
-        try:
-            for line, cells in islice(_records(opening, delimiter), MOST_TITLE_ROWS + 1):
-                yield len(set(required) & set(map(column_key, cells))), delimiter, line, cells
-        except _Malformed:
-            continue  # perhaps not the file's delimiter; if it is, reading the rows reports this
+        rows = first_rows(lines, delimiter, MOST_TITLE_ROWS + 1)
+        for at, (line, cells) in enumerate(rows):
+            yield Layout(delimiter, [title for _, title in rows[:at]], cells, line)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias, final
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from attrs import evolve, field, frozen
@@ -15,12 +13,18 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.tables.numbers import readings
+from spectralmc.tables import writing
+from spectralmc.tables.chunks import BETWEEN, marks_shown, plain_numbers, rows_in_chunk
+from spectralmc.tables.chunks import Column as Column
+from spectralmc.tables.numbers import MISSING, readings, settled, why_unreadable
+from spectralmc.tables.stamps import plain_stamps, stamp
+from spectralmc.tables.writing import Cells, Computed
 
-Column: TypeAlias = NDArray[np.float64]
+Key: TypeAlias = str | int
+"""A column's `column_key`, or its position."""
 
-_NOT_PLAIN = re.compile(r"[^0-9.eE+\- ]")
-_FORMULA = re.compile(r"(?![+-][0-9.,]+\Z) *[=+\-@\t\r]\s*\S")
+_POINTED = ", "
+"""In a file with one of these delimiters, `1.250` is a decimal unless a cell shows otherwise."""
 
 
 def column_key(name: str) -> str:
@@ -31,89 +35,165 @@ def column_key(name: str) -> str:
 @final
 @frozen
 class Numbers:
-    columns: Mapping[str, Column]
+    columns: Mapping[Any, Column]
+    """Under the keys that they were asked for by."""
     decimal_mark: str
 
 
 @final
-@frozen
+@frozen(eq=False)
 class Table:
-    """Every row is as long as the header. Columns are named by their `column_key`."""
-
     source: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str]] = field(repr=False)
-    lines: Sequence[int] = field(repr=False)
+    cells: Sequence[Cells] = field(repr=False)
+    lines: NDArray[np.int64] = field(repr=False)
     """The line of the file on which each row begins."""
     delimiter: str
+    titles: Sequence[Sequence[str]] = ()
+    """The rows above the header."""
+
+    @staticmethod
+    def of(
+        columns: Mapping[str, NDArray[Any] | Sequence[str]],
+        delimiter: str = ",",
+        decimal_mark: str = ".",
+    ) -> Table:
+        """A new table, from arrays of numbers and sequences of text."""
+        rows = max(map(len, columns.values()), default=0)
+        cells = [_cells(each, rows, decimal_mark) for each in columns.values()]
+        return Table("", list(columns), cells, np.arange(2, rows + 2), delimiter)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def positions(self, column: str) -> list[int]:
+        return [at for at, name in enumerate(self.header) if column_key(name) == column]
 
     def has(self, column: str) -> bool:
-        return column in map(column_key, self.header)
+        return bool(self.positions(column))
 
-    def texts(self, column: str) -> list[str]:
-        position = [column_key(name) for name in self.header].index(column)
-        return [row[position].strip() for row in self.rows]
+    def chunks(self, column: Key) -> Sequence[str]:
+        cells = self.cells[column if isinstance(column, int) else self.positions(column)[0]]
+        return list(cells.chunks(rows_in_chunk(1))) if isinstance(cells, Computed) else cells
 
-    def fault(self, row: int, column: str, reason: str) -> InvalidInput:
+    def texts(self, column: Key) -> list[str]:
+        found: list[str] = []
+        for chunk in self.chunks(column):
+            cells = chunk.split(BETWEEN)
+            shared = {cell: cell.strip() for cell in set(cells)}  # one string for equal cells
+            found += map(shared.__getitem__, cells)
+        return found
+
+    def fault(self, row: int, column: Key, reason: str) -> InvalidInput:
+        if isinstance(column, int):
+            name = self.header[column].strip()
+            is_unique = name.isprintable() and len(self.positions(column_key(name))) == 1
+            column = name if name and is_unique else f"{column + 1} ({name!r})"
         return InvalidInput(f"{self.source}, line {self.lines[row]}, column {column}", reason)
 
-    def numbers(self, columns: Sequence[str]) -> Outcome[Numbers, InvalidInput]:
-        """The columns as finite numbers. Their other cells settle what a `1,234` means."""
-        texts = {column: self.texts(column) for column in columns}
-        if self.delimiter == "," and (plain := _plain_numbers(texts)) is not None:
-            return Success(Numbers(plain, "."))
-        read = {cell: readings(cell) for cell in set().union(*texts.values())}
-        shown = {mark for found in read.values() if len(found) == 1 for mark in found}
-        values = {cell: _settled(found, shown) for cell, found in read.items()}
-        for row in range(len(self.rows)) if None in values.values() else ():
-            for column, cells in texts.items():
-                if values[cells[row]] is None:
-                    return Failure(self.fault(row, column, _unreadable(cells[row])))
-        found = {name: np.array([values[c] for c in texts[name]], np.float64) for name in columns}
-        return Success(Numbers(found, "," if shown == {","} else "."))
+    def numbers(
+        self, columns: Sequence[Key], *, blank_is_nan: bool = False
+    ) -> Outcome[Numbers, InvalidInput]:
+        """The columns as finite numbers. Their other cells settle what a `1,234` means.
 
-    def with_column(self, name: str, values: Column, decimal_mark: str) -> Table:
-        """One more column, in the fewest digits that read back as the same numbers."""
-        cells = (repr(value).replace(".", decimal_mark) for value in values.tolist())
-        rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
-        return evolve(self, header=[*self.header, name], rows=rows)
+        With `blank_is_nan`, an empty cell is NaN, and so is one such as `n/a`.
+        """
+        marks = self._marks(columns)
+
+        def plain(chunk: str) -> Column | None:
+            return plain_numbers(chunk, min(marks), blank_is_nan) if len(marks) == 1 else None
+
+        def single(cell: str) -> float:
+            if blank_is_nan and cell.lower() in MISSING:
+                return np.nan
+            if (number := settled(readings(cell), marks)) is None:
+                raise ValueError(why_unreadable(cell))
+            return float(number)
+
+        found, faults = {}, []
+        for column in columns:
+            try:
+                found[column] = self._converted(column, np.float64, plain, single)
+            except _Unreadable as unreadable:
+                faults.append((unreadable.args[0], column, unreadable.args[1]))
+        if faults:
+            return Failure(self.fault(*min(faults, key=lambda fault: fault[0])))
+        return Success(Numbers(found, "," if marks == {","} else "."))
+
+    def nanoseconds(self, column: Key, unit: str) -> Outcome[NDArray[np.int64], InvalidInput]:
+        """A column of numbers in `unit`, or of ISO 8601 times, exactly."""
+        marks = self._marks([column], otherwise=range(len(self.header)))
+
+        def plain(chunk: str) -> NDArray[np.int64] | None:
+            return plain_stamps(chunk, unit, min(marks)) if len(marks) == 1 else None
+
+        try:
+            return Success(
+                self._converted(column, np.int64, plain, lambda c: stamp(c, unit, marks))
+            )
+        except _Unreadable as unreadable:
+            return Failure(self.fault(unreadable.args[0], column, unreadable.args[1]))
+
+    def with_column(self, name: str, values: NDArray[Any], decimal_mark: str) -> Table:
+        return self._with(name, _cells(values, len(self), decimal_mark))
+
+    def with_texts(self, name: str, texts: Sequence[str]) -> Table:
+        return self._with(name, _cells(texts, len(self), "."))
+
+    def pieces(self) -> Iterator[bytes]:
+        """The file, with the table's own delimiter and without its titles."""
+        return writing.pieces(self.header, self.cells, self.delimiter)
 
     def to_bytes(self) -> bytes:
-        """UTF-8 with the table's own delimiter, marked if a spreadsheet would misread it."""
-        buffer = io.StringIO()
-        writer = csv.writer(buffer, delimiter=self.delimiter, lineterminator="\n")
-        writer.writerows(map(_inert, row) for row in (self.header, *self.rows))
-        text = buffer.getvalue()
-        return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+        return b"".join(self.pieces())
+
+    def _with(self, name: str, cells: Cells) -> Table:
+        return evolve(self, header=[*self.header, name], cells=[*self.cells, cells])
+
+    def _marks(self, columns: Sequence[Key], otherwise: Sequence[Key] = ()) -> Set[str]:
+        """The decimal marks in use. Unless there is just one, a cell like `1,234` is unclear."""
+        chunks = [chunk for column in columns for chunk in self.chunks(column)]
+        if not any("," in chunk for chunk in chunks):
+            if not any("." in chunk for chunk in chunks):
+                return {"."}
+            if self.delimiter in _POINTED:
+                return {"."} | marks_shown(chunks)
+        return marks_shown(chunks) or (self._marks(otherwise) if otherwise else set())
+
+    def _converted(
+        self,
+        column: Key,
+        dtype: type[np.generic],
+        plain: Callable[[str], NDArray[Any] | None],
+        single: Callable[[str], float],
+    ) -> NDArray[Any]:
+        """A chunk at a time by `plain`, or else by `single`, which may raise ValueError."""
+        found, row = np.empty(len(self), dtype), 0
+        for chunk in self.chunks(column):
+            if (values := plain(chunk)) is None:
+                cells, known = chunk.split(BETWEEN), {}
+                for cell in dict.fromkeys(cells):
+                    try:
+                        known[cell] = single(cell.strip())
+                    except ValueError as error:
+                        raise _Unreadable(row + cells.index(cell), str(error)) from None
+                values = np.array([known[cell] for cell in cells], dtype)
+            found[row : row + len(values)] = values
+            row += len(values)
+        return found
 
 
-def _plain_numbers(texts: Mapping[str, list[str]]) -> dict[str, Column] | None:
-    """The quick way through a clean file."""
-    if any(_NOT_PLAIN.search("".join(cells)) for cells in texts.values()):
-        return None
-    try:
-        columns = {name: np.array(list(map(float, cells))) for name, cells in texts.items()}
-    except ValueError:
-        return None
-    return columns if all(np.isfinite(column).all() for column in columns.values()) else None
+class _Unreadable(Exception):
+    """Arguments: the row, and the reason."""
 
 
-def _settled(found: Mapping[str, float], marks_shown: set[str]) -> float | None:
-    candidates = set(found.values())
-    if len(candidates) > 1:
-        candidates = {found[mark] for mark in marks_shown}
-    return candidates.pop() if len(candidates) == 1 else None
-
-
-def _unreadable(cell: str) -> str:
-    if found := readings(cell):
-        return (
-            f"{cell!r} may be {found['.']:g} or {found[',']:g}: "
-            "use one decimal mark throughout, and no thousands separator"
-        )
-    return f"{cell!r} is not a finite number" if cell else "the cell is empty, and needs a number"
-
-
-def _inert(cell: str) -> str:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    return f"'{cell}" if _FORMULA.match(cell) and not readings(cell) else cell
+def _cells(given: NDArray[Any] | Sequence[str], rows: int, decimal_mark: str) -> Cells:
+    if len(given) != rows:
+        raise ValueError(f"a column has {len(given)} cells, and its table {rows} rows")
+    if isinstance(given, np.ndarray) and given.dtype.kind in "iuf":
+        return Computed(given, decimal_mark)
+    step = rows_in_chunk(1)
+    return [
+        BETWEEN.join([str(cell).replace(BETWEEN, "") for cell in given[start : start + step]])
+        for start in range(0, rows, step)
+    ]

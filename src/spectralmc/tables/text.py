@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import codecs
+import io
+from contextlib import suppress
 
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
+
+LONGEST_LINE = 1 << 20
+_OPENING_CHARACTERS = 1 << 19
 
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
@@ -16,24 +21,49 @@ _MARKED_ENCODINGS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_DOS_END_OF_FILE = "\x1a"
+_ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+_DOS_END_OF_FILE = b"\x1a"
 
 
 def decode(data: bytes, source: str) -> Outcome[str, InvalidInput]:
+    """A small file's text, with `\\n` for every line ending."""
+    found = encoding_of(data, source)
+    return found if isinstance(found, Failure) else Success(opened(data, found.unwrap()).read())
+
+
+def encoding_of(data: bytes, source: str) -> Outcome[str, InvalidInput]:
     """UTF-8, UTF-16 or UTF-32, and failing those Windows-1252."""
-    if data.startswith(_WORKBOOK_SIGNATURES):
+    if data.startswith(_ARCHIVE_SIGNATURES):
         return Failure(InvalidInput(source, "this is a workbook or an archive: save it as text"))
     for encoding in _likely_encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return Success(text.lstrip("\ufeff").rstrip(_DOS_END_OF_FILE))
+        with suppress(UnicodeError):
+            text, unbroken = opened(data, encoding), 0
+            while (piece := text.read(LONGEST_LINE)) and "\0" not in piece:
+                first, newline, _ = piece.partition("\n")
+                if (unbroken := unbroken + len(first)) > LONGEST_LINE:
+                    reason = f"a line is longer than {LONGEST_LINE:,} characters"
+                    return Failure(InvalidInput(source, reason))
+                unbroken = len(piece.rpartition("\n")[2]) if newline else unbroken
+            if not piece:
+                return Success(encoding)
     return Failure(
         InvalidInput(source, "this is not readable text (stray or zero bytes): save it as UTF-8")
     )
+
+
+def opened(data: bytes, encoding: str) -> io.TextIOWrapper:
+    """The text as a stream, since a decoded copy could take four times the file's size."""
+    if not encoding.startswith(("utf-16", "utf-32")):
+        data = data.rstrip(_DOS_END_OF_FILE)
+    text = io.TextIOWrapper(io.BytesIO(data), encoding)
+    if text.read(1) != "\ufeff":  # some files are marked twice
+        text.seek(0)
+    return text
+
+
+def opening(data: bytes, encoding: str) -> list[str]:
+    """The first lines, among which a header is sought."""
+    return opened(data, encoding).readlines(_OPENING_CHARACTERS)
 
 
 def _likely_encodings(data: bytes) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def test_what_is_unclear_is_refused_by_place_and_cause(data, message):
 
 @given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(".,"))
 def test_a_written_number_reads_back_the_same(number, mark):
-    assert readings(repr(number).replace(".", mark))[mark] == number
+    assert float(readings(repr(number).replace(".", mark))[mark]) == number
 
 
 def test_output_keeps_the_dialect_and_leaves_no_formula():
