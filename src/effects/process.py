@@ -7,6 +7,8 @@ from typing import Any, Never, TypeAlias, final
 
 from attrs import field, frozen
 
+from effects.devices import Placement
+from effects.hub import HubEffect
 from effects.program import Effect
 
 MetricsCallback: TypeAlias = Callable[[dict[str, Any]], object]
@@ -37,6 +39,14 @@ class ReportLosses(Effect[None, Never]):
 
 
 @final
+@frozen(eq=False)
+class Notify(Effect[None, Never]):
+    """Call the caller's own code with news, such as a piece of generated text. Not in a dry run."""
+
+    callback: Callable[[], object]
+
+
+@final
 @frozen
 class Warn(Effect[None, Never]):
     """Tell the user something that does not end the run, through the logger `spectralmc`."""
@@ -50,4 +60,20 @@ class Describe(Effect[Mapping[str, str], Never]):
     """The versions and the device, on which no result depends."""
 
 
-ProcessEffect: TypeAlias = HoldSignals | TakeSignal | ReportLosses | Warn | Describe
+@final
+@frozen
+class Room:
+    placement: Placement
+    free_bytes: int | None
+    """None in a dry run, which has no device to ask."""
+
+
+@final
+@frozen
+class MeasureRoom(Effect[Room, Never]):
+    """How much more the memory that the run computes in can hold. No result may depend on it."""
+
+
+ProcessEffect: TypeAlias = (
+    HoldSignals | TakeSignal | ReportLosses | Notify | Warn | Describe | MeasureRoom | HubEffect
+)

@@ -11,9 +11,22 @@ from typing import Any, assert_never, final
 
 from returns.result import Success
 
-from effects.devices import Device
-from effects.process import Describe, HoldSignals, ProcessEffect, ReportLosses, TakeSignal, Warn
+from effects.devices import Device, home
+from effects.hub import Download, RenderTemplate
+from effects.process import (
+    Describe,
+    HoldSignals,
+    MeasureRoom,
+    Notify,
+    ProcessEffect,
+    ReportLosses,
+    Room,
+    TakeSignal,
+    Warn,
+)
 from effects.program import Reply
+from interpreters import hub
+from interpreters.room import free_bytes
 
 
 @final
@@ -32,12 +45,20 @@ class Process:
                 return effect.reply(Success(noted))
             case Describe():
                 return effect.reply(Success(self._description()))
+            case MeasureRoom():
+                free = None if self._dry else free_bytes(self._device)
+                return effect.reply(Success(Room(home(self._device), free)))
+            case Download() | RenderTemplate():
+                return hub.perform(effect, dry=self._dry)
             case HoldSignals(held=held):
                 (self._hold if held else self.release)()
             case ReportLosses(callback=callback):
                 if callback is not None and not self._dry:
                     for step, loss in enumerate(effect.losses, effect.first_step):
                         callback({"step": step, "loss": loss})
+            case Notify(callback=notify):
+                if not self._dry:
+                    notify()
             case Warn(message=message):
                 logging.getLogger("spectralmc").warning(message)
             case _:
