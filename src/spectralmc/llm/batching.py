@@ -1,0 +1,148 @@
+"""A file of requests into a file of answers. It can be stopped at any time, and goes on later."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
+from typing import TypeAlias, final
+
+import numpy as np
+from attrs import frozen
+
+from effects.process import Notify, Warn
+from effects.program import Steps, program, require
+from effects.storage import CheckWritable, DiscardFolder, write_pieces
+from spectralmc.llm.completion import Completion, completed, completion_of
+from spectralmc.llm.files import Defaults, Line, requests_in
+from spectralmc.llm.folder import Folder, Source, open_folder
+from spectralmc.llm.jobs import Job, Logits
+from spectralmc.llm.journal import Journal, open_journal
+from spectralmc.llm.model import LlmError, weights_of
+from spectralmc.llm.reading import Unusable, checked, read_text
+from spectralmc.llm.requests import Request, jobs_for
+from spectralmc.llm.scheduling import scheduled
+
+ProgressCallback: TypeAlias = Callable[[int, int, int], object]
+"""Gets the requests finished in this run, how many it has to do, and the tokens generated."""
+
+_Result: TypeAlias = Completion | Unusable
+
+_MOST_WARNINGS = 20
+
+
+@final
+@frozen(eq=False)
+class Batch:
+    lines: Sequence[Line]
+    results: Sequence[_Result]
+    resumed: int
+    """How many requests an earlier run had finished."""
+
+    @property
+    def digest(self) -> str:
+        """Of each request's tokens and log-probabilities, so that it needs no logits."""
+        hasher = hashlib.sha256()
+        for each in self.results:
+            tokens, scores = (
+                ((), ()) if isinstance(each, Unusable) else (each.tokens, each.log_probabilities)
+            )
+            hasher.update(np.array([len(tokens), *tokens], "<i4").tobytes())
+            hasher.update(np.array(scores, "<f4").tobytes())
+        return hasher.hexdigest()
+
+
+@program
+def batch_file_into(
+    source: Source,
+    path: PurePath,
+    out: PurePath,
+    defaults: Defaults,
+    *,
+    batch_size: int | None = None,
+    digests: bool = False,
+    write_digests: bool = False,
+    on_progress: ProgressCallback | None = None,
+) -> Steps[Batch, LlmError]:
+    text = yield from read_text(path)
+    file = yield from require(checked(path, lambda: requests_in(text, defaults)))
+    yield from CheckWritable(out, folder=False)
+    folder = yield from open_folder(source)
+    jobs = yield from _jobs(folder, file.lines)
+    yield from _warn(path, file.lines, jobs)
+    journal = yield from open_journal(out, folder)
+    keys = [journal.key(job) if isinstance(job, Job) else job for job in jobs]
+    distinct = {
+        k: job
+        for k, job in zip(keys, jobs, strict=True)
+        if isinstance(k, str) and isinstance(job, Job)
+    }
+    wanted = Logits.asked(digests or write_digests, logits=False)
+    found: dict[str, _Result] = {
+        key: completed(folder, job, *entry)
+        for key, job in distinct.items()
+        if (entry := journal.entries.get(key)) and (entry[2] or wanted is Logits.DROPPED)
+    }
+    resumed = sum(key in found for key in keys)
+    if left := {key: job for key, job in distinct.items() if key not in found}:
+        found |= yield from _computed(folder, journal, left, wanted, batch_size, on_progress)
+    results = [found[key] if isinstance(key, str) else key for key in keys]
+    yield from _warn(path, file.lines, [found.get(k) if isinstance(k, str) else None for k in keys])
+    yield from write_pieces(
+        out,
+        lambda: (
+            f"{file.answer(line, result, digest=write_digests)}\n".encode()
+            for line, result in zip(file.lines, results, strict=True)
+        ),
+    )
+    yield from DiscardFolder(journal.folder)
+    return Batch(file.lines, results, resumed)
+
+
+@program
+def _jobs(folder: Folder, lines: Sequence[Line]) -> Steps[list[Job | Unusable], LlmError]:
+    sound = [line.request for line in lines if isinstance(line.request, Request)]
+    jobs = iter((yield from jobs_for(folder, sound)))
+    return [next(jobs) if isinstance(line.request, Request) else line.request for line in lines]
+
+
+@program
+def _warn(
+    path: PurePath, lines: Sequence[Line], results: Sequence[object]
+) -> Steps[None, LlmError]:
+    pairs = zip(lines, results, strict=True)
+    faults = [(line.number, each) for line, each in pairs if isinstance(each, Unusable)]
+    for number, fault in faults[:_MOST_WARNINGS]:
+        yield from Warn(f"{path}, line {number:,}: {fault}")
+    if len(faults) > _MOST_WARNINGS:
+        yield from Warn(f"{path}: {len(faults) - _MOST_WARNINGS:,} more requests are refused")
+
+
+@program
+def _computed(
+    folder: Folder,
+    journal: Journal,
+    jobs: Mapping[str, Job],
+    wanted: Logits,
+    batch_size: int | None,
+    on_progress: ProgressCallback | None,
+) -> Steps[dict[str, _Result], LlmError]:
+    weights = yield from weights_of(folder)
+    scheduler = yield from scheduled(weights, list(jobs.values()), wanted, batch_size)
+    keys, tokens = list(jobs), 0
+    results: dict[str, _Result] = {}
+    while not scheduler.idle:
+        finished = []
+        for run in (yield from scheduler.step()):
+            tokens += run.fault is None
+            if run.fault is not None:
+                results[keys[run.number]] = Unusable(run.fault)
+            elif run.ended:
+                finished.append((keys[run.number], completion_of(folder, run)))
+        if finished:
+            results.update(finished)
+            yield from journal.add(finished)
+        if on_progress is not None:
+            yield from Notify(functools.partial(on_progress, len(results), len(keys), tokens))
+    return results

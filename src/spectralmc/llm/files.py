@@ -1,0 +1,194 @@
+"""Users' files of requests, passages and token ids. Each reader may raise `Unusable`."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, final
+
+from attrs import evolve, fields_dict, frozen
+
+from spectralmc.llm.completion import Completion
+from spectralmc.llm.reading import Unusable, json_object, lines_of, shown
+from spectralmc.llm.requests import Chat, Prompt, Request
+from spectralmc.llm.sampling import Sampling
+from spectralmc.llm.scoring import Passage
+
+MOST_LINES = 1_000_000
+
+_PROMPT_KEYS = "id", "prompt", "messages", "date", "variables"
+_SAMPLING_KEYS = tuple(fields_dict(Sampling))
+
+
+@final
+@frozen
+class Defaults:
+    """What the command line supplies, for a request that does not."""
+
+    sampling: Sampling
+    chat: Chat
+    """The date and variables of every chat, and the messages before a text that is `templated`."""
+    templated: bool
+
+    def prompt(self, text: str) -> Prompt:
+        return self.chat.followed_by("user", text) if self.templated else text
+
+
+@final
+@frozen
+class Line:
+    """One request of a file, or why it is none."""
+
+    number: int
+    request: Request | Unusable
+    label: Mapping[str, object]
+    """Its `id`, if it has one."""
+
+
+@final
+@frozen
+class RequestFile:
+    lines: tuple[Line, ...]
+    is_getp: bool
+
+    def answer(self, line: Line, result: Completion | Unusable, *, digest: bool) -> str:
+        """The line of output."""
+        if self.is_getp:
+            return " ".join(map(str, result.tokens)) if isinstance(result, Completion) else ""
+        if isinstance(result, Unusable):
+            return json.dumps({**line.label, "error": str(result)})
+        fields = completion_fields(result)
+        if not digest:
+            del fields["digest"]
+        return json.dumps({**line.label, **fields})
+
+
+def completion_fields(completion: Completion) -> dict[str, object]:
+    names = "text", "reasoning", "tokens", "log_probabilities", "finish", "digest"
+    return {name: getattr(completion, name) for name in names}
+
+
+def requests_in(text: str, defaults: Defaults) -> RequestFile:
+    lines = _lines(text)
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if first.startswith("{"):
+        parsed = (_json_line(n, line, defaults) for n, line in _filled(lines))
+        return RequestFile(tuple(parsed), is_getp=False)
+    if not re.fullmatch("[0-9]{1,18}", first):
+        raise Unusable(
+            f"it starts with {shown(first)}: getp starts with the number of prompts, "
+            "and JSON Lines with an object"
+        )
+    start, count = next(_filled(lines))[0], int(first)
+    prompts = lines[start:]
+    while len(prompts) > count and not prompts[-1].strip():
+        prompts.pop()
+    if len(prompts) != count:
+        raise Unusable(f"its first line promises {count:,} prompts, and {len(prompts):,} follow")
+    requests = (Request(defaults.prompt(prompt), defaults.sampling) for prompt in prompts)
+    return RequestFile(tuple(Line(n, r, {}) for n, r in enumerate(requests, start + 1)), True)
+
+
+def passages_in(text: str, defaults: Defaults) -> list[tuple[Passage, dict[str, object]]]:
+    """From JSON Lines, each with its label."""
+    passages = []
+    for number, line in _filled(_lines(text)):
+        try:
+            entry = json_object(line)
+            _only(entry, ("text", *_PROMPT_KEYS))
+            if "text" not in entry:
+                raise Unusable('it has no "text"')
+            passages.append(
+                (Passage(entry["text"], prompt=_prompt(entry, defaults)), _label(entry))
+            )
+        except Unusable as fault:
+            raise Unusable(f"line {number:,}: {fault}") from None
+    if not passages:
+        raise Unusable("it is empty")
+    return passages
+
+
+def ids_in(text: str) -> list[list[int]]:
+    """A sequence for each line of ids, or of a batch's JSON Lines output."""
+    sequences = []
+    for number, line in enumerate(_lines(text), 1):
+        try:
+            sequences.append(_ids(line.strip()))
+        except Unusable as fault:
+            raise Unusable(f"line {number:,}: {fault}") from None
+    return sequences
+
+
+def _ids(line: str) -> list[int]:
+    if line.startswith("{"):
+        entry = json_object(line)
+        if not isinstance(tokens := entry.get("tokens", [] if "error" in entry else None), list):
+            raise Unusable('it has no list of "tokens"')
+        return tokens
+    words = line.removeprefix("[").removesuffix("]").replace(",", " ").split()
+    for word in words:
+        if not (word.isascii() and word.isdigit() and len(word) < 19):
+            raise Unusable(f"{shown(word)} is not a token id")
+    return list(map(int, words))
+
+
+def _lines(text: str) -> list[str]:
+    if max(text.count("\n"), text.count("\r")) > MOST_LINES + 1:
+        raise Unusable(f"it has more than {MOST_LINES:,} lines")
+    return lines_of(text)
+
+
+def _filled(lines: list[str]) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _json_line(number: int, line: str, defaults: Defaults) -> Line:
+    label: Mapping[str, object] = {}
+    try:
+        entry = json_object(line)
+        label = _label(entry)
+        _only(entry, (*_PROMPT_KEYS, *_SAMPLING_KEYS))
+        prompt = _prompt(entry, defaults)
+        if prompt is None:
+            raise Unusable('it has neither "prompt" nor "messages"')
+    except Unusable as fault:
+        return Line(number, fault, label)
+    own = {key: entry[key] for key in _SAMPLING_KEYS if entry.get(key) is not None}
+    return Line(number, Request(prompt, evolve(defaults.sampling, **own)), label)
+
+
+def _label(entry: Mapping[str, Any]) -> dict[str, object]:
+    return {"id": entry["id"]} if "id" in entry else {}
+
+
+def _only(entry: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+    if unknown := [key for key in entry if key not in keys]:
+        raise Unusable(f"the key {shown(unknown[0])} is not one of {', '.join(keys)}")
+
+
+def _prompt(entry: Mapping[str, Any], defaults: Defaults) -> Prompt | None:
+    given = {key: entry[key] for key in _PROMPT_KEYS if entry.get(key) is not None}
+    prompt: Prompt | None = given.get("prompt")
+    if "messages" in given:
+        if prompt is not None:
+            raise Unusable('it has both "prompt" and "messages"')
+        prompt = evolve(defaults.chat, messages=given["messages"])
+    elif isinstance(prompt, str):
+        prompt = defaults.prompt(prompt)
+    if not isinstance(prompt, Chat):
+        if {"date", "variables"} & given.keys():
+            raise Unusable('"date" and "variables" are for a chat')
+        return prompt
+    if not isinstance(variables := given.get("variables", {}), dict):
+        raise Unusable('"variables" must be an object')
+    date = date_of(given["date"]) if "date" in given else prompt.date
+    return evolve(prompt, date=date, variables={**prompt.variables, **variables})
+
+
+def date_of(text: Any) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise Unusable(f"{shown(text)} is not a date such as 2025-08-05") from None

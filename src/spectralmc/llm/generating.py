@@ -1,0 +1,157 @@
+"""Continuing prompts: one with its text streamed, many at once, or a chat turn by turn."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, final
+
+from attrs import evolve, field, frozen
+from returns.result import Failure, Success
+
+from effects.errors import InvalidInput, StateConsumed
+from effects.process import Notify
+from effects.program import Outcome, Steps, attempt, fail, program, require
+from spectralmc.llm.completion import Completion, completion_of
+from spectralmc.llm.folder import Folder, Source
+from spectralmc.llm.jobs import Job, Logits, Run
+from spectralmc.llm.model import LlmError, Model, folder_of, loaded, weights_of
+from spectralmc.llm.reading import Unusable, checked, shown
+from spectralmc.llm.requests import Chat, Prompt, Request, jobs_for, require_template
+from spectralmc.llm.sampling import GREEDY, Sampling
+from spectralmc.llm.scheduling import Cache, Scheduler, resumed, scheduled
+from spectralmc.llm.transcript import Transcript
+from spectralmc.llm.weights import Weights
+
+TextCallback: TypeAlias = Callable[[str], object]
+
+MOST_BATCH_SIZE = 4096
+
+
+@final
+@frozen
+class Turn:
+    completion: Completion
+    chat: Chat
+    """All the messages so far, ending with this answer."""
+    reused_tokens: int = field(eq=False)
+    """How much of the prompt was in the cache already."""
+    _cache: tuple[Weights, Cache] = field(eq=False, repr=False)
+
+
+@program
+def generate(
+    model: Model | Source,
+    prompt: Prompt,
+    sampling: Sampling = GREEDY,
+    *,
+    digest: bool = False,
+    logits: bool = False,
+    on_text: TextCallback | None = None,
+) -> Steps[Completion, LlmError]:
+    """Continue text, token ids or a chat. `on_text` gets each new piece of the text."""
+    folder = yield from folder_of(model)
+    job = yield from _single_job(folder, Request(prompt, sampling))
+    weights = yield from weights_of(folder, model)
+    scheduler = yield from scheduled(weights, [job], Logits.asked(digest, logits))
+    return completion_of(folder, (yield from _streamed(folder, scheduler, job, on_text)))
+
+
+@program
+def generate_batch(
+    model: Model | Source,
+    requests: Sequence[Request],
+    *,
+    batch_size: int | None = None,
+    digest: bool = False,
+    logits: bool = False,
+) -> Steps[list[Outcome[Completion, InvalidInput]], LlmError]:
+    """For each request, what `generate` would give it. Up to `batch_size` run at a time."""
+    yield from require(usable_batch_size(batch_size))
+    folder = yield from folder_of(model)
+    jobs = yield from jobs_for(folder, requests)
+    results: list[Completion | Unusable | Job] = list(jobs)
+    if sound := {number: job for number, job in enumerate(jobs) if isinstance(job, Job)}:
+        weights, numbers = (yield from weights_of(folder, model)), list(sound)
+        wanted = Logits.asked(digest, logits)
+        scheduler = yield from scheduled(weights, list(sound.values()), wanted, batch_size)
+        for run in (yield from scheduler.finished()):
+            ended = Unusable(run.fault) if run.fault else completion_of(folder, run)
+            results[numbers[run.number]] = ended
+    return [
+        Success(each)
+        if isinstance(each, Completion)
+        else Failure(InvalidInput(f"request {number}", str(each)))
+        for number, each in enumerate(results)
+    ]
+
+
+@program
+def chat(
+    model: Model,
+    message: str,
+    after: Turn | Chat | None = None,
+    sampling: Sampling = GREEDY,
+    *,
+    digest: bool = False,
+    on_text: TextCallback | None = None,
+) -> Steps[Turn, LlmError]:
+    """Answer the user's next message. It is `generate` on the whole chat, with the cache reused."""
+    before = after.chat if isinstance(after, Turn) else after or Chat()
+    asked = before.followed_by("user", message)
+    folder = yield from folder_of(model)
+    job = yield from _single_job(folder, Request(asked, sampling))
+    weights = yield from weights_of(folder, model)
+    wanted = Logits.asked(digest, logits=False)
+    cache = after._cache[1] if isinstance(after, Turn) and after._cache[0] is weights else None
+    scheduler = yield from resumed(weights, job, wanted, cache)
+    outcome = yield from attempt(_streamed(folder, scheduler, job, on_text))
+    if outcome == Failure(StateConsumed()):  # another answer to that turn has overwritten its cache
+        scheduler = yield from resumed(weights, job, wanted, None)
+        outcome = yield from attempt(_streamed(folder, scheduler, job, on_text))
+    run = yield from require(outcome)
+    completion = completion_of(folder, run)
+    answered = asked.followed_by("assistant", completion.text)
+    left = evolve(scheduler.cache, tokens=run.tokens[: run.cached])
+    return Turn(completion, answered, run.reused, (weights, left))
+
+
+@program
+def load_for_chat(source: Source) -> Steps[Model, LlmError]:
+    """`load`, unless the model has no chat template."""
+    folder = yield from folder_of(source)
+    yield from require(checked("the chat", lambda: require_template(folder)))
+    return (yield from loaded(folder))
+
+
+def usable_batch_size(batch_size: int | None) -> Outcome[None, InvalidInput]:
+    if batch_size is None or (type(batch_size) is int and 1 <= batch_size <= MOST_BATCH_SIZE):
+        return Success(None)
+    reason = f"{shown(batch_size)} is not a whole number from 1 to {MOST_BATCH_SIZE:,}"
+    return Failure(InvalidInput("the batch size", reason))
+
+
+@program
+def _single_job(folder: Folder, request: Request) -> Steps[Job, LlmError]:
+    [job] = yield from jobs_for(folder, [request])
+    if isinstance(job, Unusable):
+        return (yield from fail(InvalidInput("the request", str(job))))
+    return job
+
+
+@program
+def _streamed(
+    folder: Folder, scheduler: Scheduler, job: Job, on_text: TextCallback | None
+) -> Steps[Run, LlmError]:
+    tokeniser = folder.tokeniser if on_text else None
+    transcript = None if tokeniser is None else Transcript(tokeniser, job.prompt)
+    while True:
+        for run in (yield from scheduler.step()):
+            if run.fault is not None:
+                yield from fail(InvalidInput("the request", run.fault))
+            if transcript is not None and on_text is not None:
+                transcript.extend([] if run.finish == "stop" else run.tokens[-1:])
+                if news := transcript.news(ended=run.ended):
+                    yield from Notify(functools.partial(on_text, news))
+            if run.ended:
+                return run

@@ -1,0 +1,85 @@
+"""The finished requests of a batch, kept beside its output so that a stopped batch can go on.
+
+An entry is found by a digest of all that decides it: the weights, the prompt and the settings. So
+a changed model or request is computed afresh, wherever it stands in the file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePath
+from typing import TypeAlias, final
+
+from attrs import astuple, frozen
+
+from effects.arrays import digest
+from effects.errors import StorageFailed
+from effects.program import Steps, fail, program
+from effects.storage import LOCK_FILE, AppendFile, ListFolder, LockFolder, ReadFile
+from spectralmc.llm.completion import Completion
+from spectralmc.llm.folder import Folder
+from spectralmc.llm.jobs import Job
+
+Entry: TypeAlias = tuple[list[int], list[float], str | None]
+"""A completion's tokens, log-probabilities and digest."""
+
+MOST_BYTES = 1 << 36
+_FILE = "finished"
+_HASHING_THREADS = 8
+
+
+def journal_folder(out: PurePath) -> PurePath:
+    return out.parent / f"{out.name}.progress"
+
+
+@final
+@frozen(eq=False)
+class Journal:
+    folder: PurePath
+    model_digest: str
+    entries: Mapping[str, Entry]
+
+    def key(self, job: Job) -> str:
+        settings = job.prompt, job.end, astuple(job.sampling), sorted(job.stops)
+        return _checksum(json.dumps([self.model_digest, *settings]).encode()).decode()
+
+    def add(self, finished: Sequence[tuple[str, Completion]]) -> AppendFile:
+        """The leading newline ends any line that a crash has cut short."""
+        texts = (json.dumps([key, c.tokens, c.log_probabilities, c.digest]) for key, c in finished)
+        lines = (b"\n" + _checksum(text.encode()) + b" " + text.encode() for text in texts)
+        return AppendFile(self.folder / _FILE, b"".join(lines), durably=False)
+
+
+@program
+def open_journal(out: PurePath, model: Folder) -> Steps[Journal, StorageFailed]:
+    folder = journal_folder(out)
+    present = yield from ListFolder(folder)
+    if any(is_link or name not in (_FILE, LOCK_FILE) for name, is_link in present.items()):
+        reason = "a batch keeps its progress here and then deletes it, but there are other files"
+        yield from fail(StorageFailed(str(folder), reason))
+    yield from LockFolder(folder)
+    data = (yield from ReadFile(folder / _FILE, MOST_BYTES)) if _FILE in present else b""
+    entries = {}
+    for line in data.split(b"\n"):
+        checksum, _, text = line.partition(b" ")
+        if checksum == _checksum(text):
+            key, tokens, log_probabilities, logits_digest = json.loads(text)
+            entries[key] = tokens, log_probabilities, logits_digest
+    return Journal(folder, _model_digest(model), entries)
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()
+
+
+def _model_digest(model: Folder) -> str:
+    pool = ThreadPoolExecutor(_HASHING_THREADS)
+    try:
+        parts = list(pool.map(digest, model.stored.parts))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    shape = repr((model.config.architecture, model.config.rotary))
+    return _checksum(json.dumps([shape, *parts]).encode()).decode()

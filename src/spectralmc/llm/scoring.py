@@ -1,0 +1,123 @@
+"""The log-probabilities of given text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import final
+
+import numpy as np
+from attrs import field, frozen
+from numpy.typing import NDArray
+
+from effects.errors import InvalidInput
+from effects.program import Steps, fail, program, require
+from spectralmc.llm.folder import Folder, Source
+from spectralmc.llm.generating import usable_batch_size
+from spectralmc.llm.jobs import Job, Logits, Run, joined_digest
+from spectralmc.llm.model import LlmError, Model, folder_of, weights_of
+from spectralmc.llm.reading import Unusable, shown
+from spectralmc.llm.requests import Prompt, tokenised, tokens_of
+from spectralmc.llm.rotary import exponential
+from spectralmc.llm.scheduling import scheduled
+
+
+@final
+@frozen
+class Passage:
+    """What is to be scored. Without a prompt, its first token is the prompt."""
+
+    text: str | Sequence[int]
+    prompt: Prompt | None = field(default=None, kw_only=True)
+
+
+@final
+@frozen(kw_only=True)
+class Scores:
+    tokens: tuple[int, ...]
+    """Those that were scored."""
+    log_probabilities: tuple[float, ...]
+    digest: str | None
+    """As in a `Completion`. Of several chunks, it is SHA-256 of their digests' bytes."""
+    logits: NDArray[np.float32] | None = field(default=None, eq=False, repr=False)
+
+    @property
+    def log_probability(self) -> float:
+        return math.fsum(self.log_probabilities)  # correctly rounded, so the same everywhere
+
+    @property
+    def perplexity(self) -> float:
+        return exponential(-self.log_probability / len(self.tokens))
+
+
+@program
+def score(
+    model: Model | Source,
+    passages: Sequence[Passage],
+    *,
+    chunk: int | None = None,
+    batch_size: int | None = None,
+    digest: bool = False,
+    logits: bool = False,
+) -> Steps[list[Scores], LlmError]:
+    """A completion scored after its prompt has the very logits that it was generated from.
+
+    With `chunk`, a longer passage is read that many tokens at a time. Each chunk starts afresh from
+    the last token of the one before.
+    """
+    yield from require(usable_batch_size(batch_size))
+    folder = yield from folder_of(model)
+    context = folder.config.context
+    if chunk is not None and (type(chunk) is not int or not 2 <= chunk <= context):
+        reason = f"{shown(chunk)} is not from 2 to the model's context length of {context:,}"
+        yield from fail(InvalidInput("the chunk", reason))
+    prompts = yield from tokenised(folder, [() if p.prompt is None else p.prompt for p in passages])
+    jobs, owners = [], []
+    for number, (passage, prompt) in enumerate(zip(passages, prompts, strict=True)):
+        try:
+            chunks = _jobs(folder, passage, prompt, chunk)
+        except Unusable as fault:
+            return (yield from fail(InvalidInput(f"passage {number + 1}", str(fault))))
+        jobs += chunks
+        owners += [number] * len(chunks)
+    weights = yield from weights_of(folder, model)
+    scheduler = yield from scheduled(weights, jobs, Logits.asked(digest, logits), batch_size)
+    runs: list[list[Run]] = [[] for _ in passages]
+    for number, run in zip(owners, (yield from scheduler.finished()), strict=True):
+        if run.fault is not None:
+            yield from fail(InvalidInput(f"passage {number + 1}", run.fault))
+        runs[number].append(run)
+    return [_scores(each) for each in runs]
+
+
+def _jobs(
+    folder: Folder, passage: Passage, prompt: tuple[int, ...] | Unusable, chunk: int | None
+) -> list[Job]:
+    if isinstance(prompt, Unusable):
+        raise prompt
+    alone, context = passage.prompt is None, folder.config.context
+    tokens = prompt + tokens_of(folder, passage.text, framed=alone, any_length=chunk is not None)
+    first = max(len(prompt), 1)
+    if len(tokens) <= first:
+        raise Unusable("it has no token to score: the first token of all has none before it")
+    if chunk is None and len(tokens) > context:
+        raise Unusable(
+            f"its {len(tokens):,} tokens are past the model's context length of {context:,}; "
+            "score it in chunks"
+        )
+    length, jobs = chunk or len(tokens), []
+    for start in range(0, len(tokens) - 1, length - 1):
+        piece = tokens[start : start + length]
+        if first < start + len(piece):
+            jobs.append(Job(piece, max(first - start, 1), len(piece)))
+    return jobs
+
+
+def _scores(runs: Sequence[Run]) -> Scores:
+    rows = [row for run in runs for row in run.logits]
+    return Scores(
+        tokens=tuple(token for run in runs for token in run.tokens[run.job.first :]),
+        log_probabilities=tuple(each for run in runs for each in run.log_probabilities),
+        digest=joined_digest([run.digest for run in runs]),
+        logits=np.stack(rows) if rows else None,
+    )

@@ -1,0 +1,112 @@
+"""A model's tokeniser, with its special tokens and chat template."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, TypeAlias, final
+
+from attrs import frozen
+
+from effects.errors import InvalidInput, StorageFailed, ToolchainUnavailable
+from effects.program import Steps, program, require
+from spectralmc.extras import installed
+from spectralmc.llm.reading import Unusable, checked, read_object, read_text, unicode
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+FolderError: TypeAlias = StorageFailed | InvalidInput | ToolchainUnavailable
+
+TOKENISER_FILE = "tokenizer.json"
+_SETTINGS_FILES = "special_tokens_map.json", "tokenizer_config.json"
+_TEMPLATE_FILE = "chat_template.jinja"
+TEXT_FILES = TOKENISER_FILE, *_SETTINGS_FILES, _TEMPLATE_FILE
+
+MOST_TOKENISER_BYTES = 256 << 20
+MOST_TEMPLATE_BYTES = 1 << 20
+_TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
+
+
+@final
+@frozen(eq=False)
+class Tokeniser:
+    library: Tokenizer
+    special_tokens: Mapping[str, str]
+    """By the names that a template uses, such as `bos_token`."""
+    template: str | None
+
+    def encode(self, text: str, *, framed: bool = True) -> list[int]:
+        """`framed` adds what the model expects around a whole text. May raise `Unusable`."""
+        unicode(text)
+        try:
+            return list(self.library.encode(text, add_special_tokens=framed).ids)
+        except Exception as error:  # the library has no narrower type
+            raise Unusable(f"the tokeniser cannot encode it ({error})") from None
+
+    def decode(self, tokens: Sequence[int], *, special: bool = False) -> str:
+        return str(self.library.decode(list(tokens), skip_special_tokens=not special))
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self.library.token_to_id(token)
+        return found
+
+    @property
+    def end_of_turn(self) -> frozenset[int]:
+        """A base model's config may name only the end of a text, which a chat never reaches."""
+        name = self.special_tokens.get("eos_token")
+        found = None if name is None else self.id_of(name)
+        return frozenset(() if found is None else [found])
+
+
+@program
+def read_tokeniser(folder: PurePath, present: Collection[str]) -> Steps[Tokeniser, FolderError]:
+    """`present` names the folder's files."""
+    yield from require(installed("llm"))
+    description = yield from read_text(folder / TOKENISER_FILE, MOST_TOKENISER_BYTES)
+    settings: dict[str, Any] = {}
+    for name in _SETTINGS_FILES:
+        if name in present:
+            given = yield from read_object(folder / name)
+            settings |= {key: value for key, value in given.items() if value is not None}
+    if _TEMPLATE_FILE in present:
+        source = yield from read_text(folder / _TEMPLATE_FILE, MOST_TEMPLATE_BYTES)
+        settings["chat_template"] = source
+    made = checked(folder / TOKENISER_FILE, lambda: _library(description, settings))
+    library = yield from require(made)
+    return Tokeniser(library, _special_tokens(settings), _template(settings))
+
+
+def _library(description: str, settings: Mapping[str, Any]) -> Tokenizer:
+    from tokenizers import AddedToken, Tokenizer  # late, because it is an extra
+
+    try:
+        library = Tokenizer.from_str(description)
+        known = {token.content for token in library.get_added_tokens_decoder().values()}
+        added = settings.get("added_tokens_decoder", {})
+        for token in (added[number] for number in sorted(added, key=int)):
+            if token["content"] not in known:
+                flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
+                library.add_tokens([AddedToken(token["content"], **flags)])
+    except Exception as error:  # the library has no narrower type
+        raise Unusable(f"it cannot be read, with its added tokens ({str(error)[:200]})") from None
+    if getattr(library.model, "dropout", None):
+        raise Unusable("its dropout would cut one text into different tokens each time")
+    library.no_truncation()
+    library.no_padding()
+    return library
+
+
+def _special_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
+    named = {key: value for key, value in settings.items() if key.endswith("_token")}
+    texts = {key: v.get("content") if isinstance(v, dict) else v for key, v in named.items()}
+    return {key: text for key, text in texts.items() if isinstance(text, str)}
+
+
+def _template(settings: Mapping[str, Any]) -> str | None:
+    given = settings.get("chat_template")
+    for each in given if isinstance(given, list) else [given]:
+        match each:
+            case str(source) | {"name": "default", "template": str(source)}:
+                return source
+    return None

@@ -1,0 +1,94 @@
+"""The text of generated tokens, as they come, and the channels of gpt-oss's harmony format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import final
+
+from attrs import frozen
+
+from spectralmc.llm.text import Tokeniser
+
+
+@final
+@frozen
+class Harmony:
+    """A message is `<|start|>` role `<|channel|>` name `<|message|>` body `<|end|>`."""
+
+    start: int
+    channel: int
+    message: int
+    end: int
+    stops: frozenset[int]
+
+    @staticmethod
+    def of(tokeniser: Tokeniser) -> Harmony | None:
+        names = "start", "channel", "message", "end", "return", "call"
+        found = [each for name in names if (each := tokeniser.id_of(f"<|{name}|>")) is not None]
+        if len(found) < len(names):
+            return None
+        return Harmony(found[0], found[1], found[2], found[3], frozenset(found[4:]))
+
+
+@final
+class Transcript:
+    """Sorts tokens into the answer and the rest. Without harmony, all of them are the answer."""
+
+    def __init__(self, tokeniser: Tokeniser, prompt: Iterable[int]) -> None:
+        self._tokeniser = tokeniser
+        self._harmony = Harmony.of(tokeniser)
+        self._in_header = False
+        self._channel: list[int] | None = None
+        self._is_answer = True
+        self._answer: list[int] = []
+        self._asides: list[list[int]] = [[]]
+        self._context = self._settled = self._shown_characters = 0
+        if self._harmony is not None:
+            for token in prompt:
+                self._is_body(token)
+            self._asides = [[]]
+
+    def extend(self, tokens: Iterable[int]) -> None:
+        for token in tokens:
+            if self._is_body(token):
+                (self._answer if self._is_answer else self._asides[-1]).append(token)
+
+    @property
+    def answer(self) -> str:
+        return self._tokeniser.decode(self._answer)
+
+    @property
+    def reasoning(self) -> str:
+        return "\n".join(self._tokeniser.decode(body) for body in self._asides if body)
+
+    def news(self, *, ended: bool) -> str:
+        """What the answer has gained since the last call, short of any unfinished character."""
+        if ended:
+            return self.answer[self._shown_characters :]
+        # A token's text can depend on the one before it, so the last piece is decoded again.
+        before = self._tokeniser.decode(self._answer[self._context : self._settled])
+        piece = self._tokeniser.decode(self._answer[self._context :])[len(before) :]
+        if not piece or piece.endswith("\N{REPLACEMENT CHARACTER}"):
+            return ""
+        self._context, self._settled = self._settled, len(self._answer)
+        self._shown_characters += len(piece)
+        return piece
+
+    def _is_body(self, token: int) -> bool:
+        """Follow the format by one token."""
+        harmony = self._harmony
+        if harmony is None:
+            return True
+        if token in (harmony.start, harmony.end):
+            self._in_header, self._channel = True, None
+        elif token == harmony.channel:
+            self._in_header, self._channel = True, []
+        elif token == harmony.message:
+            name = "final" if self._channel is None else self._tokeniser.decode(self._channel)
+            self._in_header, self._is_answer = False, name.split()[:1] == ["final"]
+            self._asides.append([])
+        elif not self._in_header:
+            return True
+        elif self._channel is not None:
+            self._channel.append(token)
+        return False
