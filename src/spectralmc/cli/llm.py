@@ -1,3 +1,7 @@
 """The language-model commands."""
 
-COMMANDS = ()
+from spectralmc.cli.batch import batch
+from spectralmc.cli.generate import chat, generate
+from spectralmc.cli.score import decode, score
+
+COMMANDS = generate, chat, batch, score, decode

@@ -1,0 +1,135 @@
+"""`spectralmc batch`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.llm_options import (
+    MAX_TOKENS,
+    BatchSizeOption,
+    ChatOption,
+    DateOption,
+    MaxTokensOption,
+    ModelArgument,
+    SamplingSeedOption,
+    SystemOption,
+    TemperatureOption,
+    TopKOption,
+    TopPOption,
+    VariableOption,
+    chosen_defaults,
+    wants_json,
+)
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report, Status, refuse
+
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_REDRAWS = 0.25
+
+
+def batch(
+    context: typer.Context,
+    model: ModelArgument,
+    requests: Annotated[Path, typer.Argument(metavar="IN", help="A getp or JSON Lines file.")],
+    out: Annotated[
+        Path, typer.Option("--out", metavar="OUT", help="For one answer a line, in IN's format.")
+    ],
+    batch_size: BatchSizeOption = None,
+    max_tokens: MaxTokensOption = MAX_TOKENS,
+    temperature: TemperatureOption = 0.0,
+    top_p: TopPOption = 1.0,
+    top_k: TopKOption = 0,
+    seed: SamplingSeedOption = 0,
+    templated: ChatOption = False,
+    system: SystemOption = None,
+    date: DateOption = None,
+    variable: VariableOption = None,
+    digests: Annotated[
+        bool, typer.Option("--digests", help="Put each request's digest in the JSON Lines output.")
+    ] = False,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+) -> Report:
+    """Answer a file of requests. If it is stopped, the same command goes on from there."""
+    from spectralmc.llm import Completion
+    from spectralmc.llm.batching import batch_file_into
+    from spectralmc.running import run, unwrap
+
+    chosen = chosen_device(device, threads, instruction_set)
+    sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
+    defaults = chosen_defaults(
+        templated, system, date, variable, **sampling, top_k=top_k, seed=seed
+    )
+    if out.resolve() == requests.resolve():
+        refuse("--out", "this is the file of requests, which would be lost")
+    with _progress() as on_progress:
+        answering = batch_file_into(
+            model,
+            requests,
+            out,
+            defaults,
+            batch_size=batch_size,
+            digests=wants_json(context),
+            write_digests=digests,
+            on_progress=on_progress,
+        )
+        done = unwrap(run(answering, chosen, policy=chosen_policy(require_gpu)))
+    answers = [each if isinstance(each, Completion) else None for each in done.results]
+    errors = [
+        {"line": line.number, "error": str(each)}
+        for line, each in zip(done.lines, done.results, strict=True)
+        if not isinstance(each, Completion)
+    ]
+    tokens = sum(len(each.tokens) for each in answers if each)
+    return Report(
+        f"Answered {len(answers) - len(errors):,} of {len(answers):,} requests with {tokens:,} "
+        f"tokens on {chosen}, into {out}\n"
+        + f"{done.resumed:,} came from an earlier run\n" * bool(done.resumed)
+        + f"digest {done.digest}",
+        {"digest": done.digest, "digests": [each and each.digest for each in answers]}
+        | {"requests": len(answers), "resumed": done.resumed, "generated_tokens": tokens}
+        | {"errors": errors, "device": str(chosen), "out": str(out)},
+        Status.REFUSED if errors else Status.DONE,
+    )
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int, int], None]]:
+    """One line that is redrawn on a terminal, and a line now and then in a log."""
+    redraws = typer.get_text_stream("stderr").isatty()
+    pause = _SECONDS_BETWEEN_REDRAWS if redraws else _SECONDS_BETWEEN_LINES
+    first: tuple[float, int] | None = None
+    due, unfinished = 0.0, False
+
+    def report(finished: int, total: int, tokens: int) -> None:
+        nonlocal first, due, unfinished
+        now = time.monotonic()
+        first, unfinished = first or (now, tokens), finished < total
+        if now >= due or not unfinished:
+            due, line = now + pause, f"{finished:,}/{total:,} requests, {tokens:,} tokens"
+            if now > first[0]:
+                line += f", {(tokens - first[1]) / (now - first[0]):,.0f} a second"
+            start, ends = ("\r\x1b[K", not unfinished) if redraws else ("", True)
+            typer.echo(start + line, nl=ends, err=True)
+
+    try:
+        yield report
+    finally:
+        if unfinished:
+            advice = "The finished requests are kept: give the same command to go on."
+            typer.echo("\n" * redraws + advice, err=True)

@@ -1,0 +1,108 @@
+"""`spectralmc score` and `spectralmc decode`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.llm_options import (
+    BatchSizeOption,
+    DateOption,
+    ModelArgument,
+    VariableOption,
+    chosen_defaults,
+    show,
+    wants_json,
+)
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report
+
+
+def score(
+    model: ModelArgument,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="One text, or a .jsonl file of passages.")
+    ],
+    chunk: Annotated[
+        int | None, typer.Option(metavar="N", help="Read a longer text N tokens at a time.")
+    ] = None,
+    batch_size: BatchSizeOption = None,
+    date: DateOption = None,
+    variable: VariableOption = None,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+) -> Report:
+    """Give the log-probability and perplexity of a text under a language model."""
+    from spectralmc import llm
+    from spectralmc.llm.files import passages_in
+    from spectralmc.llm.jobs import joined_digest
+    from spectralmc.llm.reading import checked, read_text
+    from spectralmc.running import run, unwrap
+    from spectralmc.units import aligned
+
+    chosen = chosen_device(device, threads, instruction_set)
+    defaults = chosen_defaults(date=date, variables=variable)
+    text = unwrap(run(read_text(file), chosen))
+    given: list[tuple[llm.Passage, dict[str, object]]] = [(llm.Passage(text), {})]
+    if file.suffix.lower() in (".jsonl", ".ndjson"):
+        given = unwrap(checked(file, lambda: passages_in(text, defaults)))
+    passages = [passage for passage, _ in given]
+    scoring = llm.score(model, passages, chunk=chunk, batch_size=batch_size, digest=True)
+    scores = unwrap(run(scoring, chosen, policy=chosen_policy(require_gpu)))
+    whole = llm.Scores(
+        tokens=tuple(token for each in scores for token in each.tokens),
+        log_probabilities=tuple(value for each in scores for value in each.log_probabilities),
+        digest=joined_digest([each.digest for each in scores]),
+    )
+    named = [(str(number), each) for number, each in enumerate(scores, 1) if len(scores) > 1]
+    rows = [
+        [name, f"{len(each.tokens):,}", f"{each.log_probability:,.4f}", f"{each.perplexity:,.4f}"]
+        for name, each in [*named, ("all", whole)]
+    ]
+
+    def fields(each: llm.Scores) -> dict[str, object]:
+        names = "tokens", "log_probabilities", "log_probability", "perplexity", "digest"
+        return {name: getattr(each, name) for name in names}
+
+    each_passage = [{**label, **fields(s)} for (_, label), s in zip(given, scores, strict=True)]
+    return Report(
+        aligned(["passage", "tokens", "log-probability", "perplexity"], rows)
+        + f"\ndigest {whole.digest}",
+        fields(whole) | {"passages": each_passage, "device": str(chosen)},
+    )
+
+
+def decode(
+    context: typer.Context,
+    model: ModelArgument,
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="Token ids, one sequence a line, as from `batch`."),
+    ],
+    special: Annotated[bool, typer.Option("--special", help="Keep the special tokens.")] = False,
+) -> Report:
+    """Turn a file of token ids into text. It needs only the model's tokeniser."""
+    from effects.devices import Reference
+    from spectralmc import llm
+    from spectralmc.llm.files import ids_in
+    from spectralmc.llm.reading import checked, read_text
+    from spectralmc.running import run, unwrap
+
+    host = Reference()  # nothing is computed, so no compiler is needed
+    text = unwrap(run(read_text(file), host))
+    sequences = unwrap(checked(file, lambda: ids_in(text)))
+    texts = unwrap(run(llm.decode(model, sequences, special=special), host))
+    if not wants_json(context):
+        show("".join(f"{each}\n" for each in texts))
+    return Report("", {"texts": texts})
