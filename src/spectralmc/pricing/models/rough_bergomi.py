@@ -1,8 +1,10 @@
-"""The rough Bergomi model, by the hybrid scheme of Bennedsen, Lunde and Pakkanen.
+"""The rough Bergomi model, by a hybrid scheme for each time step's mean variance.
 
 The variance is xi0 exp(eta Y - eta^2 t^2H / 2), where Y integrates sqrt(2H) (t - s)^(H - 1/2)
-against a Brownian motion. The scheme draws that integral exactly over the latest time step, and
-gives each earlier step the kernel's mean over it.
+against a Brownian motion W. As in Bennedsen, Lunde and Pakkanen's scheme, the kernel's singular
+part is integrated exactly and the rest is a convolution with W's increments. They sample Y where a
+step begins. Here it is averaged over the step, and its link with the step's own increment gives the
+price a quadratic term, which leaves the bias of more than ten times as many steps.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from effects.graph import DType, Value, ops
 from effects.graph.primitives import Pointwise
-from effects.numerics.functions import exp, expm1, log, log1p
+from effects.numerics.functions import exp, log, log1p
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
 from spectralmc.pricing.noise import Noise, at_step
 
@@ -30,14 +32,15 @@ class RoughBergomi:
         Parameter("rho", Scale.LINEAR, -1.0, 0.0),  # above zero the price is no martingale
     )
     singles = 1
-    motions = 2
-    walk_motions = 3
+    motions = 1
+    walk_motions = 2
 
     def objection(self, box: Box, time_steps: int) -> str | None:
         return None
 
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
-        return np.full_like(rows["expiry"], 256)
+        stakes = 2.5 * rows["eta"] * np.sqrt(rows["xi0"] * rows["expiry"])
+        return 16 / np.maximum(rows["hurst"], 0.05) * np.maximum(stakes, 1)
 
     def total_variance(self, point: Point) -> Value:
         return point["xi0"] * point["expiry"]
@@ -66,37 +69,60 @@ class RoughBergomi:
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
         change_at = _changes(point, noise, time_steps)
-        return Walk((), lambda step, state: (state, change_at(step).at(noise.increment(2, step))))
+        return Walk((), lambda step, state: (state, change_at(step).at(noise.increment(1, step))))
 
 
 def _changes(point: Point, noise: Noise, time_steps: int) -> Callable[[Value], Gaussian]:
     """The law of each step's change in log(S / F), given the variance's noise."""
-    hurst, rho, dt = point["hurst"], point["rho"], point["expiry"] / time_steps
+    rho, dt = point["rho"], point["expiry"] / time_steps
     # Half the log variance is followed, since its exponential is the volatility.
-    size = 0.5 * point["eta"] * exp(hurst * log(dt))
-    kernel = size * _kernel(hurst, time_steps)
-    rest = size * (0.5 - hurst) / (0.5 + hurst)
+    size = 0.5 * point["eta"] * exp(point["hurst"] * log(dt))
+    unit_kernel, unit_variances = _step_means(point["hurst"], time_steps)
+    past = ops.select(ops.iota(time_steps) > 0, size * unit_kernel, 0.0)
+    own = size * ops.narrow(unit_kernel, 1, 0, 1)
+    # Within a step, volatility and variance move together more than their means can show. This
+    # restores the skew that they lose, to second order in eta.
+    own = own * (1.0 + 0.5 * ops.minimum(size * own, 1.0))
+    seen = ops.fma(own, own, ops.scan(Pointwise.ADD, past * past, 1))
+    hidden = size * size * unit_variances - seen
+    centres = 0.5 * log(point["xi0"] * dt) - seen
+    # The roughness hidden in a step lowers the mean volatility, through which W drives the price.
+    slopes = rho * exp(0.5 * (own * own - hidden))
+    explained = rho * rho * ops.fma(own, 2.0 * own, 1.0) * exp(-own * own - hidden)
+    shares = ops.maximum(1.0 - explained, 0.0)
+
     contract = ops.coordinate(noise.shape, 0)
-    later, earlier = (ops.coordinate((time_steps, time_steps), axis) for axis in (0, 1))
-    lags = ops.gather(kernel, ops.unsqueeze(contract, 2), ops.maximum(later - earlier, 0))
-    memory = ops.matmul(lags, noise.increments[0])
-    # The scheme's own variance of Y, and not t^2H, makes the mean variance xi0 exactly.
-    spread = ops.scan(Pointwise.ADD, kernel * kernel, 1)
-    centres = 0.5 * log(point["xi0"] * dt) - spread
+    lags = ops.maximum(ops.unsqueeze(ops.iota(time_steps), 1) - ops.iota(time_steps), 0)
+    memory = ops.matmul(ops.gather(past, ops.unsqueeze(contract, 2), lags), noise.increments[0])
 
     def change_at(step: Value) -> Gaussian:
-        latest = rest * (noise.increment(1, step - 1) - rest)
-        exponent = at_step(memory, step) + ops.select(step > 0, latest, 0.0)
-        deviation = exp(exponent + ops.gather(centres, contract, step))
-        variance = deviation * deviation
-        mean = ops.fma(rho * deviation, noise.increment(0, step), -0.5 * variance)
-        return Gaussian(mean, (1.0 - rho * rho) * variance)
+        centre, slope, share = (ops.gather(x, contract, step) for x in (centres, slopes, shares))
+        normal, foreseen = noise.increment(0, step), at_step(memory, step) + centre
+        linear = slope * exp(foreseen)
+        square = linear * own
+        # Less the logarithm of the mean of exp(linear z + square z^2), which rho <= 0 keeps finite.
+        fair = 0.5 * (log1p(-2.0 * square) - linear * linear / ops.fma(square, -2.0, 1.0))
+        driven = ops.fma(ops.fma(square, normal, linear), normal, fair)
+        rest = Gaussian.fair(share * exp(2.0 * ops.fma(own, normal, foreseen)))
+        return Gaussian(driven + rest.mean, rest.variance)
 
     return change_at
 
 
-def _kernel(hurst: Value, time_steps: int) -> Value:
-    """[contracts, lags]: the mean of sqrt(2H) s^(H - 1/2) from lag - 1 to lag, and 0 at lag 0."""
-    lag, power = ops.maximum(ops.iota(time_steps), 1).astype(DType.F32), hurst + 0.5
-    difference = -exp(power * log(lag)) * expm1(power * log1p(-1.0 / lag))
-    return ops.select(ops.iota(time_steps) > 0, difference * ops.sqrt(2.0 * hurst) / power, 0.0)
+def _step_means(hurst: Value, time_steps: int) -> tuple[Value, Value]:
+    """For steps of length 1, each as [contracts, time_steps].
+
+    The covariance of a step's mean of Y with the increment so many steps earlier, and each step's
+    mean of the variance of Y. Both are differences of powers, which need binary64.
+    """
+    hurst, steps = hurst.astype(DType.F64), ops.iota(time_steps + 2).astype(DType.F64) - 1.0
+
+    def differences(x: Value) -> Value:
+        return ops.narrow(x, 1, 1, x.shape[1] - 1) - ops.narrow(x, 1, 0, x.shape[1] - 1)
+
+    def powers(exponent: Value) -> Value:
+        return exp(exponent * log(ops.maximum(steps, 0.0))) / exponent
+
+    kernel = differences(differences(powers(hurst + 1.5))) * ops.sqrt(2.0 * hurst) / (hurst + 0.5)
+    variances = ops.narrow(differences(powers(2.0 * hurst + 1.0)), 1, 1, time_steps)
+    return kernel.astype(DType.F32), variances.astype(DType.F32)
