@@ -4,7 +4,7 @@ python tools/rough_bergomi_reference.py OUT.csv [--device cuda] [--steps 2048] [
 
 It is stock torch in float64, on pseudo-random numbers. The rough process is drawn exactly on the
 grid, by Cholesky's method. `coarse` is the price from every fourth date of the same paths, which
-shows what the grid still costs. tools/rough_bergomi_reference.csv is its output.
+shows what the grid still costs. The file of this name beside it is the output with the defaults.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import torch
 from scipy.special import hyp2f1
 
 RUN_FILE = Path(__file__).parents[1] / "examples" / "rough-bergomi.toml"
+STORED = Path(__file__).with_suffix(".csv")
 MONEYNESS = np.linspace(-2.5, 2.0, 10)
 """log(strike / forward), in units of the return's standard deviation."""
 CHUNK = 1 << 15
@@ -103,6 +104,18 @@ def rows(label, hurst, clocks, areas, noises):
             coarse, _ = calls(area[1], noise[1], xi0 * expiry, rho, strikes)
             for strike, *results in zip(strikes, fine, errors, coarse, strict=True):
                 yield label, hurst, eta, expiry, xi0, rho, strike, *(f"{x:.7f}" for x in results)
+
+
+def stored_calls(label):
+    """The columns of the stored `random` or `corners` rows, and their prices with no grid.
+
+    The grid's bias falls as steps^-(3H + 1/2), and no faster than 1 / steps.
+    """
+    table = np.genfromtxt(STORED, delimiter=",", names=True, dtype=None, encoding="ascii")
+    table = table[table["set"] == label]
+    order = np.minimum(3 * table["hurst"] + 0.5, 1)
+    limits = table["call"] + (table["call"] - table["coarse"]) / (4**order - 1)
+    return {name: table[name] for name in HEADER[1:7]}, limits
 
 
 def main():

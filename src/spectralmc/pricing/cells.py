@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, final
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
+from spectralmc.tables.numbers import quoted
 from spectralmc.tables.table import Column, Table, column_key
 
 Fault: TypeAlias = Callable[[int, str, str], InvalidInput]
@@ -21,6 +23,7 @@ Fault: TypeAlias = Callable[[int, str, str], InvalidInput]
 Positions: TypeAlias = NDArray[np.intp]
 
 WORD_COLUMNS = ("type", "payoff", "model")
+_FEW_WORDS = 6
 
 
 class Columns(Protocol):
@@ -42,9 +45,21 @@ class Words:
     @staticmethod
     def of(cells: Sequence[object]) -> Words:
         codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-        # A data frame has None or NaN for an empty cell.
-        distinct = ["" if cell is None or cell != cell else str(cell) for cell in codes]
+        distinct = [_text(cell) for cell in codes]
         return Words(distinct, np.fromiter(map(codes.__getitem__, cells), np.intp, len(cells)))
+
+    @staticmethod
+    def of_array(cells: NDArray[Any]) -> Words:
+        """The same, with no Python object for each of millions of cells."""
+        if cells.dtype.kind == "U":
+            distinct, codes = list[str](), np.full(cells.size, -1, np.intp)
+            while len(distinct) < _FEW_WORDS and cells.size:
+                word = cells[codes.argmin()]
+                codes += (cells == word) * (len(distinct) + 1)
+                distinct.append(str(word))
+                if codes.min() >= 0:
+                    return Words(distinct, codes)
+        return Words.of(cells.tolist())
 
     def meanings(self, known: Mapping[str, float]) -> Column:
         """NaN for a word that is not known in any letter case."""
@@ -61,14 +76,16 @@ class Cells:
     count: int
     fault: Fault
     decimal_mark: str = "."
+    blank: str = "nan"
+    """What a message calls an empty cell."""
 
     def rows(self, positions: Positions) -> Cells:
-        return Cells(
-            {name: column[positions] for name, column in self.numbers.items()},
-            {name: Words(w.distinct, w.codes[positions]) for name, w in self.words.items()},
-            len(positions),
-            among(self.fault, positions),
-            self.decimal_mark,
+        return evolve(
+            self,
+            numbers={name: column[positions] for name, column in self.numbers.items()},
+            words={name: Words(w.distinct, w.codes[positions]) for name, w in self.words.items()},
+            count=len(positions),
+            fault=among(self.fault, positions),
         )
 
     def meanings(self, name: str, known: Mapping[str, float]) -> Column:
@@ -79,8 +96,11 @@ class Cells:
 
     def shown(self, row: int, name: str) -> str:
         if name in self.words:
-            return repr(self.words[name].distinct[self.words[name].codes[row]])
-        return repr(self.numbers[name].item(row)) if name in self.numbers else "''"
+            return quoted(self.words[name].distinct[self.words[name].codes[row]])
+        if name not in self.numbers:
+            return "a missing column"
+        number = self.numbers[name].item(row)
+        return self.blank if math.isnan(number) else repr(number)
 
 
 def among(fault: Fault, positions: Positions) -> Fault:
@@ -98,8 +118,9 @@ def cells_of_columns(
     for name in (*required, *(name for name in optional if name in given)):
         try:
             if name in WORD_COLUMNS:
-                texts = np.asarray(given[name], object)
-                words = Words.of(texts.ravel().tolist())
+                column = given[name]
+                texts = column if isinstance(column, np.ndarray) else np.asarray(column, object)
+                words = Words.of_array(texts.ravel())
                 arrays[name], distinct[name] = words.codes.reshape(texts.shape), words.distinct
             else:
                 arrays[name] = _floats(given[name])
@@ -122,14 +143,22 @@ def cells_of_columns(
 def cells_of_table(table: Table, names: Sequence[str]) -> Outcome[Cells, InvalidInput]:
     """Those of the named columns that the table has."""
     present = [name for name in names if table.has(name)]
-    read = table.numbers([name for name in present if name not in WORD_COLUMNS])
+    read = table.numbers([name for name in present if name not in WORD_COLUMNS], blank_is_nan=True)
     if isinstance(read, Failure):
         return read
     numbers = read.unwrap()
     words = {name: Words.of(table.texts(name)) for name in present if name in WORD_COLUMNS}
     return Success(
-        Cells(numbers.columns, words, len(table.lines), table.fault, numbers.decimal_mark)
+        Cells(
+            numbers.columns, words, len(table), table.fault, numbers.decimal_mark, "an empty cell"
+        )
     )
+
+
+def _text(cell: object) -> str:
+    """A data frame has None, NaN or its own NA for an empty cell."""
+    text = str(cell)
+    return "" if not isinstance(cell, str) and text in ("None", "nan", "<NA>") else text
 
 
 def _floats(column: Any) -> NDArray[Any]:

@@ -80,23 +80,11 @@ def from_table(
     return Success((contracts.unwrap(), cells.unwrap().decimal_mark))
 
 
-def checked_columns(
-    model: Model, given: Columns, names: Sequence[str], box: Box | None
-) -> Outcome[Mapping[str, Column], InvalidInput]:
-    """Numbers for a question about the law itself, which has no type and may have no strike."""
-    read = cells_of_columns(given, names)
-    if isinstance(read, Failure):
-        return read
-    cells = read.unwrap()
-    error = first_broken(cells, _number_rules(model, cells.numbers, box))
-    return Success(cells.numbers) if error is None else Failure(error)
-
-
 def checked(model: Model, cells: Cells, box: Box | None) -> Outcome[Contracts, InvalidInput]:
     """Rows that are all for this model, and in the box if there is one."""
     numbers = {name: cells.numbers[name] for name in model_columns(model)}
     signs, payoffs = cells.meanings("type", SIGNS), cells.meanings("payoff", PAYOFFS)
-    for rules in (_kind_rules(model, cells, signs, payoffs), _number_rules(model, numbers, box)):
+    for rules in (_kind_rules(model, cells, signs, payoffs), number_rules(model, numbers, box)):
         if (error := first_broken(cells, rules)) is not None:
             return Failure(error)
     digital = (payoffs == DIGITAL).astype(np.float64)
@@ -140,7 +128,7 @@ def _kind_rules(model: Model, cells: Cells, signs: Column, payoffs: Column) -> I
         yield "fixings", fixings_of(cells) == 0, "is for an asian payoff, and this row has another"
 
 
-def _number_rules(model: Model, numbers: Mapping[str, Column], box: Box | None) -> Iterator[Rule]:
+def number_rules(model: Model, numbers: Mapping[str, Column], box: Box | None) -> Iterator[Rule]:
     for name, column in numbers.items():
         yield name, np.isfinite(column), "is not a finite number"
         if name in ("spot", "strike"):

@@ -54,7 +54,7 @@ def _controlled(
     explained = first * (second_square * on_first - both * on_second) + second * (
         first_square * on_second - both * on_first
     )
-    return payoff - explained / (first_square * second_square - both * both)
+    return np.subtract(payoff, explained / (first_square * second_square - both * both))
 
 
 def _total(rows: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -6,15 +6,13 @@ from pathlib import PurePath
 
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Steps, fail, program, require
-from effects.storage import CheckWritable, ReadFile, WriteFile
+from effects.storage import CheckWritable, write_pieces
 from spectralmc.pricing.cells import cells_of_table
 from spectralmc.pricing.models.sde import Sde
 from spectralmc.pricing.simulation.launching import LaunchError
 from spectralmc.pricing.simulation.mixed import columns_for, offered_by, simulate_cells
 from spectralmc.pricing.simulation.running import Estimates
-from spectralmc.tables import parse_table
-
-MOST_BYTES = 1 << 30
+from spectralmc.tables import read_table
 
 
 @program
@@ -25,13 +23,12 @@ def simulate_file(
     offered = yield from require(offered_by(model))
     yield from CheckWritable(out, folder=False)
     required, optional = columns_for(offered)
-    data = yield from ReadFile(path, MOST_BYTES)
-    table = yield from require(parse_table(data, str(path), required, optional))
+    table = yield from read_table(path, required, optional)
     for name in filter(table.has, ("price", "std_error")):
         yield from fail(InvalidInput(str(path), f"it has a column {name} already: rename that"))
     cells = yield from require(cells_of_table(table, (*required, *optional)))
     found = yield from simulate_cells(offered, cells, paths, seed, time_steps)
     table = table.with_column("price", found.price, cells.decimal_mark)
     table = table.with_column("std_error", found.std_error, cells.decimal_mark)
-    yield from WriteFile(out, table.to_bytes())
+    yield from write_pieces(out, table.pieces)
     return found

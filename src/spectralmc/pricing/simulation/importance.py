@@ -21,7 +21,7 @@ BLURS = (1.0, 0.25, 0.06, 0.01)
 
 @program
 def shifts_for(launcher: Launcher, columns: Mapping[str, Column]) -> Steps[Floats, LaunchError]:
-    """[contracts, shifted]: zero but for far strikes. The pilots' paths are used for nothing else."""
+    """[contracts, shifted]: zero but for far strikes. The pilots' paths serve nothing else."""
     shifts = np.zeros((len(columns["sign"]), launcher.scheme.shifted))
     sums = yield from _pilot(launcher, columns, shifts, 0, 0.0)
     total, squares = sums[:, 0], sums[:, 1]

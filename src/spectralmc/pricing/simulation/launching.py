@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeAlias, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from attrs import frozen
@@ -67,7 +67,7 @@ class Launcher:
             numbers = np.minimum(np.arange(start, start + self.size), every - 1)
             slot, block = np.divmod(numbers, draw.blocks)
             row, sequence = np.divmod(slot, sequences)
-            inputs = {
+            inputs: dict[str, NDArray[Any]] = {
                 **{f"column/{name}": column[row] for name, column in columns.items()},
                 "sequence": (sequence + draw.sequences.start).astype(np.uint32),
                 "first": (block * BLOCK_POINTS).astype(np.uint32),
