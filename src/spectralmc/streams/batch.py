@@ -145,13 +145,15 @@ def overlap(stamps: Sequence[Times]) -> tuple[int, int]:
 
 
 @program
-def grids(rate: Rate, spans: Sequence[tuple[int, int]]) -> Steps[list[Times], InvalidInput]:
+def grids(
+    rate: Rate, spans: Sequence[tuple[int, int]], most_rows: int = MOST_ROWS
+) -> Steps[list[Times], InvalidInput]:
     """For each first and last time, the grid that starts at one and does not pass the other."""
     try:
         period = period_of(rate)
         counts = [count_within(period, last - first) for first, last in spans]
-        if (rows := max(counts) * len(counts)) > MOST_ROWS:
-            raise ValueError(f"it gives {rows:,} rows, and the limit is {MOST_ROWS:,}")
+        if (rows := max(counts) * len(counts)) > most_rows:
+            raise ValueError(f"it gives {rows:,} rows, and the limit is {most_rows:,}")
         return [grid(rate, count, span[0]) for count, span in zip(counts, spans, strict=True)]
     except ValueError as error:
         return (yield from fail(InvalidInput("rate", str(error))))

@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 
 from effects.errors import InvalidInput
 from effects.program import Steps, fail, program
+from spectralmc.tables.stamps import NANOSECONDS_IN
 
 Times: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Fault: TypeAlias = Callable[[int, str], InvalidInput]
 """The error for a sample's position and a reason."""
 
-SECOND = 1_000_000_000
+SECOND = NANOSECONDS_IN["s"]
 TIME_LIMIT = 1 << 62
 """Times lie strictly within this many nanoseconds of zero, so that no difference overflows."""
 OUT_OF_RANGE = "is more than 146 years from zero"
 
 _FEWEST_FLOAT_STEPS = 4
 """Closer than this many representable numbers, an interval is mostly rounding."""
-_COARSEST_DUPLICATE = 1e-6
-"""Equal floats that are coarser than this many seconds may well have been different times."""
+_COARSEST_DUPLICATE_NS = 1000
+"""Equal floats that are coarser than this may well have been different times."""
 
 
 @program
@@ -37,8 +38,13 @@ def refuse_any(
 
 
 @program
-def nanoseconds(given: NDArray[Any], follows: Flags, fault: Fault) -> Steps[Times, InvalidInput]:
-    """`follows` tells which times come after another one of the same episode."""
+def nanoseconds(
+    given: NDArray[Any], follows: Flags, fault: Fault, unit: str | None = None
+) -> Steps[Times, InvalidInput]:
+    """`follows` tells which times come after another one of the same episode.
+
+    Without a `unit`, floats are seconds and integers are nanoseconds.
+    """
     if given.dtype.kind in "mM":
         yield from refuse_any(np.isnat(given), fault, lambda _: "the time is NaT")
         stamps = given.astype(f"{given.dtype.kind}8[ns]")
@@ -47,12 +53,13 @@ def nanoseconds(given: NDArray[Any], follows: Flags, fault: Fault) -> Steps[Time
             fault,
             lambda at: f"the time {given[at]} does not fit int64 nanoseconds",
         )
-        given = stamps.view(np.int64)
-    are_seconds = given.dtype.kind == "f"
-    if are_seconds:
+        given, unit = stamps.view(np.int64), "ns"
+    are_floats = given.dtype.kind == "f"
+    unit = unit or ("s" if are_floats else "ns")
+    scale = NANOSECONDS_IN[unit]
+    if are_floats:
         yield from refuse_any(~np.isfinite(given), fault, lambda at: f"the time is {given[at]}")
-    limit = np.float64(TIME_LIMIT // SECOND) if are_seconds else TIME_LIMIT
-    unit = "s" if are_seconds else "ns"
+    limit = np.float64(TIME_LIMIT // scale) if are_floats else TIME_LIMIT // scale
     yield from refuse_any(
         (given >= limit) | (given <= -limit),
         fault,
@@ -61,23 +68,21 @@ def nanoseconds(given: NDArray[Any], follows: Flags, fault: Fault) -> Steps[Time
     yield from refuse_any(
         _with_previous(np.less, given) & follows,
         fault,
-        lambda at: (
-            f"the time {given[at]} {unit} is before the previous one, {given[at - 1]} {unit}"
-        ),
+        lambda at: f"the time {given[at]} {unit} is before the previous one, {given[at - 1]}",
     )
-    if not are_seconds:
-        return given.astype(np.int64, copy=False)
+    if not are_floats:
+        return given.astype(np.int64, copy=False) if scale == 1 else given.astype(np.int64) * scale
     yield from refuse_any(
-        _blurred(given) & follows,
+        _blurred(given, scale) & follows,
         fault,
         lambda at: (
-            f"{given.dtype} seconds cannot separate this sample from the previous one (near "
-            f"{float(given[at])!r} s they step by {np.spacing(abs(given[at])):.3g} s): "
+            f"{given.dtype} cannot separate this time from the previous one (near "
+            f"{float(given[at])!r} {unit} it steps by {np.spacing(abs(given[at])):.3g}): "
             "give int64 nanoseconds"
         ),
     )
     fraction, whole = np.modf(given.astype(np.float64))
-    times: Times = whole.astype(np.int64) * SECOND + np.rint(fraction * SECOND).astype(np.int64)
+    times: Times = whole.astype(np.int64) * scale + np.rint(fraction * scale).astype(np.int64)
     yield from refuse_any(
         repeats(times) & ~repeats(given) & follows,
         fault,
@@ -97,9 +102,9 @@ def _with_previous(compare: np.ufunc, times: NDArray[Any]) -> Flags:
     return found
 
 
-def _blurred(seconds: NDArray[Any]) -> Flags:
-    step = np.spacing(abs(seconds)).astype(np.float64)
-    interval = np.diff(seconds.astype(np.float64), prepend=0.0)
-    coarse, close = step > _COARSEST_DUPLICATE, interval < _FEWEST_FLOAT_STEPS * step
+def _blurred(times: NDArray[Any], scale: int) -> Flags:
+    step = np.spacing(abs(times)).astype(np.float64)
+    interval = np.diff(times.astype(np.float64), prepend=0.0)
+    coarse, close = step * scale > _COARSEST_DUPLICATE_NS, interval < _FEWEST_FLOAT_STEPS * step
     blurred: Flags = np.where(interval == 0, coarse, close)
     return blurred

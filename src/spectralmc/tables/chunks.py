@@ -1,4 +1,4 @@
-"""A column's text is held in chunks: some thousands of cells, joined by a zero character.
+"""A column's text is held in chunks: many cells, joined by a zero character.
 
 That takes as much memory as the file, and lets one string operation serve a whole chunk. The quick
 conversions here give None for a chunk that has to be read cell by cell.
@@ -19,8 +19,8 @@ from spectralmc.tables.numbers import MISSING, readings
 Column: TypeAlias = NDArray[np.float64]
 
 BETWEEN = "\0"
-CHUNK_CELLS = 1 << 15
-"""About this many cells, over all columns, are apart in memory at a time."""
+CHUNK_CELLS = 1 << 12
+"""About this many cells, over all columns, are separate strings at a time. They fit a cache."""
 
 _PLAIN = b"0123456789.,eE+-% \0"
 _NO_GROUPING = re.compile(r"[.,](?![0-9]{3}(?![0-9eE]))|(?<![0-9])(?:0[0-9]*|[0-9]{4,})?[.,]")

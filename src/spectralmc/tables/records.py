@@ -76,8 +76,9 @@ def table_of(
                 numbers, rows = _tidied(numbers, rows, layout)
             if (count := count + len(rows)) * width > size_bytes + _SPARE_CELLS:
                 raise _Malformed(numbers[-1], f"most rows are far short of the {width:,} columns")
-            for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
-                column.append(BETWEEN.join(cells))
+            if cells := list(chain.from_iterable(rows)):
+                for at, column in enumerate(columns):
+                    column.append(BETWEEN.join(cells[at::width]))
             starts.append(np.array(numbers, np.int64))
     except _Malformed as malformed:
         line, reason = malformed.args

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from spectralmc.tables.chunks import BETWEEN, holds_only
 from spectralmc.tables.numbers import quoted, readings, settled, why_unreadable
 
-UNIT_DIGITS = {"s": 9, "ms": 6, "us": 3, "ns": 0}
-"""How many decimals of each unit a nanosecond is."""
+NANOSECONDS_IN = {"s": 1_000_000_000, "ms": 1_000_000, "us": 1_000, "ns": 1}
 
 _DATE = re.compile(
     r"([0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2})(?:[.,]([0-9]{1,18}))?"
     r" ?(Z|UTC|[+-][0-9]{2}:?[0-9]{2})?"
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECOND = 1_000_000_000
 _BARE_MARK = re.compile(r"[.,](?![0-9])")
 
 
@@ -31,7 +29,7 @@ def is_date(cell: str) -> bool:
 
 def plain_stamps(chunk: str, unit: str, mark: str) -> NDArray[np.int64] | None:
     """Whole numbers, or decimals that need no rounding. None if any cell is something else."""
-    digits, cells = UNIT_DIGITS[unit], chunk.split(BETWEEN)
+    digits, cells = str(NANOSECONDS_IN[unit]).count("0"), chunk.split(BETWEEN)
     if not holds_only(chunk, f"0123456789{mark}{BETWEEN}".encode()):
         return None
     if "" in cells or _BARE_MARK.search(chunk):
@@ -58,9 +56,9 @@ def stamp(cell: str, unit: str, marks: Set[str]) -> int:
             seconds = (datetime.fromisoformat(date[1] + zone) - _EPOCH) // timedelta(seconds=1)
         except ValueError as error:
             raise ValueError(f"{quoted(cell)} is no date: {error}") from None
-        nanoseconds = round((seconds + Fraction(f"0.{date[2] or 0}")) * _SECOND)
+        nanoseconds = round((seconds + Fraction(f"0.{date[2] or 0}")) * NANOSECONDS_IN["s"])
     elif (number := settled(readings(cell), marks)) is not None:
-        nanoseconds = round(Fraction(number) * int("1" + "0" * UNIT_DIGITS[unit]))
+        nanoseconds = round(Fraction(number) * NANOSECONDS_IN[unit])
     elif cell and not readings(cell):
         raise ValueError(
             f"{quoted(cell)} is neither a finite number nor like 2024-05-31T14:30:00.25"

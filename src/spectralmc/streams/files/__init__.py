@@ -1,0 +1,1 @@
+"""Aligning files: what `spectralmc align` runs. Nothing here is public."""

@@ -1,0 +1,84 @@
+"""What a recording needs from a file format, and text files as such."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Protocol, final
+
+from attrs import frozen
+
+from effects.errors import InvalidInput
+from effects.program import Action, require
+from spectralmc.streams.times import Times
+from spectralmc.tables import Table
+from spectralmc.tables.chunks import BETWEEN, Column
+from spectralmc.tables.logs import TUM_COLUMNS
+from spectralmc.tables.numbers import MISSING, readings
+from spectralmc.tables.stamps import is_date
+
+MOST_CELLS = 1 << 30
+"""Of a Parquet file, and of the result."""
+
+
+class Columns(Protocol):
+    """A file's columns, by position."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """A column that is blank throughout, with its header, has the empty name."""
+
+    def place(self, row: int) -> str:
+        """How the file's user would find that row."""
+
+    def holds_numbers(self, column: int) -> bool: ...
+
+    def own_unit(self, column: int) -> str | None:
+        """The unit of time that the format or the column's type fixes."""
+
+    def has_fractions(self, column: int) -> bool: ...
+
+    def times(self, column: int, unit: str) -> Action[Times, InvalidInput]: ...
+
+    def numbers(self, columns: Sequence[int]) -> Action[Sequence[Column], InvalidInput]:
+        """NaN marks a missing value; the others are finite."""
+
+
+@final
+@frozen
+class TextColumns:
+    table: Table
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name.strip() or self._unnamed(at) for at, name in enumerate(self.table.header)]
+
+    def place(self, row: int) -> str:
+        return f"line {self.table.lines[row]}"
+
+    def holds_numbers(self, column: int) -> bool:
+        """A column with any number among its first cells is read, and a typo in it refused."""
+        filled = [cell for cell in self._first_cells(column) if cell.strip().lower() not in MISSING]
+        return not filled or any(map(readings, filled))
+
+    def own_unit(self, column: int) -> str | None:
+        if self.table.delimiter == " " and self.table.header == TUM_COLUMNS:
+            return "s"
+        return "ns" if any(map(is_date, self._first_cells(column)[:1])) else None
+
+    def has_fractions(self, column: int) -> bool:
+        return any(re.search("[.,]", chunk) for chunk in self.table.chunks(column))
+
+    def times(self, column: int, unit: str) -> Action[Times, InvalidInput]:
+        return require(self.table.nanoseconds(column, unit))
+
+    def numbers(self, columns: Sequence[int]) -> Action[Sequence[Column], InvalidInput]:
+        read = require(self.table.numbers(columns, blank_is_nan=True))
+        return read.map(lambda found: [found.columns[each] for each in columns])
+
+    def _first_cells(self, column: int) -> list[str]:
+        return "".join(self.table.chunks(column)[:1]).split(BETWEEN)
+
+    def _unnamed(self, column: int) -> str:
+        is_blank = not any(chunk.strip(BETWEEN + " ") for chunk in self.table.chunks(column))
+        return "" if is_blank else f"column{column + 1}"

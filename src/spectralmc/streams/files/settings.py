@@ -1,0 +1,117 @@
+"""The TOML file of settings for each stream."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+from pathlib import PurePath
+from typing import Any, final
+
+from attrs import evolve, frozen
+
+from effects.errors import InvalidInput, StorageFailed
+from effects.program import Steps, fail, program, require
+from effects.storage import ReadFile
+from spectralmc.streams.stream import Stream, objections
+from spectralmc.tables.stamps import NANOSECONDS_IN
+from spectralmc.tables.text import decode
+
+MOST_BYTES = 1 << 20
+
+_DURATIONS = ("offset", "tolerance", "max_gap")
+_GROUP_KEYS = ("columns", "method", *_DURATIONS, "edge", "duplicates")
+_STREAM_KEYS = ("time", "time_unit", *_GROUP_KEYS, "groups")
+_DURATION = re.compile(r"([+-]?[0-9]{1,20}(?:\.[0-9]{1,20})?) ?(s|ms|us|ns)")
+_DEFAULT_RULE = Stream(None, None)
+
+
+@final
+@frozen
+class Group:
+    columns: Sequence[str]
+    rule: Stream
+    """A stream that has no samples yet."""
+
+
+@final
+@frozen
+class StreamSettings:
+    time: str | None = None
+    time_unit: str | None = None
+    columns: Sequence[str] | None = None
+    rule: Stream = _DEFAULT_RULE
+    groups: Sequence[Group] = ()
+    expects_duplicates: bool = False
+
+
+@program
+def read_settings(
+    path: PurePath, streams: Collection[str]
+) -> Steps[dict[str, StreamSettings], InvalidInput | StorageFailed]:
+    text = yield from require(decode((yield from ReadFile(path, MOST_BYTES)), str(path)))
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        return (yield from fail(InvalidInput(str(path), f"this is not valid TOML: {error}")))
+    try:
+        tables = _table(_table(document, "", ["streams"]).get("streams", {}), "streams", streams)
+        return {name: _stream(each, f"streams.{name}") for name, each in tables.items()}
+    except ValueError as error:
+        return (yield from fail(InvalidInput(str(path), str(error))))
+
+
+def unknown(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    listed = ", ".join(list(known)[:20]) + ", ..." * (len(known) > 20)
+    return f"did you mean {close[0]}?" if close else f"choose from {listed}"
+
+
+def _table(given: object, key: str, keys: Collection[str]) -> Mapping[str, Any]:
+    if not isinstance(given, dict):
+        raise ValueError(f"{key} must be a table")
+    for name in given:
+        if name not in keys:
+            raise ValueError(f"{key}.{name} is unknown: {unknown(name, keys)}".lstrip("."))
+    return given
+
+
+def _stream(given: object, key: str) -> StreamSettings:
+    table = _table(given, key, _STREAM_KEYS)
+    if not isinstance(table.get("time", ""), str):
+        raise ValueError(f"{key}.time must be a column's name in quotation marks")
+    if table.get("time_unit", "s") not in list(NANOSECONDS_IN):
+        raise ValueError(f"{key}.time_unit must be one of {', '.join(NANOSECONDS_IN)}")
+    if not isinstance(listed := table.get("groups", []), list):
+        raise ValueError(f"{key}.groups must be a list: start each group with [[{key}.groups]]")
+    rule, groups = _rule(table, key, _DEFAULT_RULE), []
+    for number, each in enumerate(listed):
+        place = f"{key}.groups[{number}]"
+        group = _table(each, place, _GROUP_KEYS)
+        groups.append(Group(_columns(group, place), _rule(group, place, rule)))
+    columns = _columns(table, key) if "columns" in table else None
+    return StreamSettings(
+        table.get("time"), table.get("time_unit"), columns, rule, groups, "duplicates" in table
+    )
+
+
+def _columns(table: Mapping[str, Any], key: str) -> list[str]:
+    names = table.get("columns")
+    if not isinstance(names, list) or not names or not all(isinstance(n, str) for n in names):
+        raise ValueError(f'{key}.columns must be a list of names, such as ["x", "y"]')
+    return names
+
+
+def _rule(table: Mapping[str, Any], key: str, inherited: Stream) -> Stream:
+    changes = {name: table[name] for name in ("method", "edge", "duplicates") if name in table}
+    for name in filter(table.__contains__, _DURATIONS):
+        written = table[name]
+        if not (match := _DURATION.fullmatch(written) if isinstance(written, str) else None):
+            raise ValueError(f'{key}.{name} must be a number and s, ms, us or ns, such as "2.5ms"')
+        changes[f"{name}_ns"] = round(Fraction(match[1]) * NANOSECONDS_IN[match[2]])
+    rule = evolve(inherited, **changes)
+    if reasons := list(objections(rule)):
+        raise ValueError(f"{key}: {'; '.join(reasons).replace('_ns is', ' is')}")
+    return rule
