@@ -161,7 +161,8 @@ class RandomGraph:
         columns = self.random.choice(EXTENTS if x.type.count < 3000 else [1, 3])
         batch = self.random.choice([(), x.shape[:-2]])
         if self.random.random() < 0.5:
-            return ops.matmul(x, self.like(x.dtype, (*batch, x.shape[-1], columns)))
+            used = self.like(DType.I32, x.shape[:-2]) & 7 if self.random.random() < 0.3 else None
+            return ops.matmul(x, self.like(x.dtype, (*batch, x.shape[-1], columns)), used)
         other = self.like(x.dtype, (*batch, columns, x.shape[-1]))
         if self.random.random() < 0.5:
             return ops.matmul(x, ops.transpose(other))

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, TypeAlias, TypeVar, cast, final
 
-from attrs import frozen
+from attrs import define, frozen
 from returns.result import Failure, Success
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Action(Generic[T_co, E_co]):
 
 
 @final
-@frozen
+@define  # one is made for each effect, and a frozen class is slower to make
 class Request(Generic[E_co]):
     """What a program yields. The wrapper carries the error type through mypy's inference."""
 
@@ -69,7 +69,7 @@ else:
 
 
 @final
-@frozen
+@define
 class Reply:
     """An interpreter's answer. `Effect.reply` makes it, and so checks its type."""
 
@@ -156,7 +156,7 @@ def drive(action: Action[T, E], perform: Callable[[Any], Reply]) -> Outcome[T, E
                 waiting = stack[-1]
                 if waiting is None:
                     outcome = Success(outcome)
-                elif isinstance(outcome, Failure):
+                elif type(outcome) is Failure:  # `isinstance` is slow on abstract classes
                     waiting.close()
                 else:
                     try:

@@ -49,11 +49,11 @@ def plan_transfer(
     def rejected(reason: str) -> TransferRejected:
         return TransferRejected(source, destination, size_bytes, reason)
 
-    ends = {type(source), type(destination)}
     if size_bytes < 0:
         return rejected("the size is negative")
     if source == destination:
         return Stay()
+    ends = {type(source), type(destination)}
     if ends == {Pageable, Pinned}:
         return Direct(blocking=True)
     if ends == {Cuda, Rocm}:

@@ -30,6 +30,7 @@ def _probes(a: Value, b: Value, c: Value, tiny: Value) -> dict[str, Value]:
 
 
 def require_ieee(engine: Engine, home: Placement, tool: str) -> None:
+    """This uses the engine up."""
     inputs: dict[str, Array] = {}
     outputs: dict[str, Value] = {}
     for dtype in DType.F32, DType.F64:
@@ -43,7 +44,10 @@ def require_ieee(engine: Engine, home: Placement, tool: str) -> None:
         outputs |= {f"{fault} in {dtype}": value for fault, value in probes.items()}
     graph = Graph.of(outputs)
     tensors = Tensors(engine, home, TransferPolicy(staging_bytes=0))
-    found = tensors.fetch(tensors.infer(graph, [tensors.place(inputs)]), None)
+    try:
+        found = tensors.fetch(tensors.infer(graph, [tensors.place(inputs)]), None)
+    finally:
+        engine.finish()
     expected = evaluate(graph, inputs)
     faults = [
         name for name in outputs if found[name].data.tobytes() != expected[name].data.tobytes()

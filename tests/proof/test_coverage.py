@@ -5,7 +5,7 @@ import pytest
 from returns.result import Success
 
 import spectralmc as smc
-from effects.compute import Infer, TrainStep
+from effects.compute import Infer, InferStep, TrainStep
 from effects.graph import DType
 from effects.graph import primitives as p
 from effects.graph.rules import SIGNATURES
@@ -26,7 +26,7 @@ def rehearsed():
     inner = rehearsing(plans)
 
     def perform(effect):
-        if isinstance(effect, Infer | TrainStep):
+        if isinstance(effect, Infer | InferStep | TrainStep):
             graphs.add(effect.graph)
         return inner(effect)
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from effects.graph import DType, Value, ops
 
-_SIGN = 1 << 31
 _CODES_A_WORD = 8
 _WORDS_A_SCALE = 4
 
 
 def words(blocks: Value) -> Value:
-    """From bytes [..., columns, inner / 32, 16] to uint32 [..., inner / 8, columns]."""
+    """From bytes [..., columns, inner / 32, 16] to uint32 [..., inner / 8, columns].
+
+    The codes of 0 and of 0.5 trade places, for the sake of `widened`.
+    """
     *outer, columns, _, _ = blocks.shape
     quads = ops.unstack(ops.reshape(blocks, (*outer, columns, -1, 4)).astype(DType.U32), -1)
-    return ops.transpose(quads[0] | quads[1] << 8 | quads[2] << 16 | quads[3] << 24)
+    word = quads[0] | quads[1] << 8 | quads[2] << 16 | quads[3] << 24
+    return ops.transpose(word ^ (~(word >> 1 | word >> 2) & 0x1111_1111))
 
 
 def widened(packed: Value, scales: Value) -> Value:
@@ -26,11 +29,9 @@ def widened(packed: Value, scales: Value) -> Value:
     scale = ops.select(ops.equal(exponent, 0), 1 << 22, exponent << 23).bitcast(DType.F32)
     shift = 28 - 4 * ops.unsqueeze(ops.iota(_CODES_A_WORD), -1)
     word = ops.reshape(packed, (*outer, blocks, _WORDS_A_SCALE, 1, columns))
-    code = word << shift.bitcast(DType.U32)
-    # As a float's leading bits, the codes 0 to 7 are 2, 3, 4, 6, 8, 12, 16 and 24. That is four
-    # times their values, once the first two are stretched down to 0 and 2.
-    plain = (code >> 6) & (7 << 22) | (1 << 30)
-    stretched = ops.fma(plain.bitcast(DType.F32), 2, -4).bitcast(DType.U32)
-    factor = (code & _SIGN) | (scale * 0.25).bitcast(DType.U32)
-    values = ops.minimum(plain, stretched).bitcast(DType.F32) * factor.bitcast(DType.F32)
+    leading = (word << shift.bitcast(DType.U32)).bitcast(DType.I32)
+    # As a float's sign and leading bits, the codes 0 to 7 are 2, 3, 4, 6, 8, 12, 16 and 24. That
+    # is four times their values, except for the 3, which stands for zero.
+    plain = ((leading >> 6).bitcast(DType.U32) & 0x81C0_0000 | 0x4000_0000).bitcast(DType.F32)
+    values = plain * ops.select(ops.equal(abs(plain), 3), 0, scale * 0.25)
     return ops.reshape(values, (*outer, -1, columns))

@@ -16,8 +16,9 @@ from attrs import evolve, frozen
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Index, flattened
 
-_BATCH_ELEMENTS = 8192
-"""The rows that are taken together have at most about this many elements."""
+_BATCH_ELEMENTS = 2048
+"""The rows that are taken together have at most about this many, to stay in a GPU's first cache."""
+_LONG_ROW = 8192
 _MANY_ROWS = 1024
 """With this many rows there is work for every processor, however long a row is."""
 _PRIVATE_BYTES = 36 << 10
@@ -61,7 +62,7 @@ def _row_length(kernel: k.Kernel, rows: int) -> int:
 def _batch_rows(members: Sequence[Step], rows: int) -> int | None:
     """How many rows to take together, if some number suits."""
     length = max(_row_length(step.kernel, rows) for step in members)
-    if length > _BATCH_ELEMENTS and rows < _MANY_ROWS:
+    if length > _LONG_ROW and rows < _MANY_ROWS:
         return None
     wanted = min(max(rows * length // 512, 1024), _BATCH_ELEMENTS)
     batch = max(n for n in range(1, min(rows, max(wanted // length, 1)) + 1) if rows % n == 0)

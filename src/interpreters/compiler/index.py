@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias, final
+from typing import Any, TypeAlias, final
 
 from attrs import frozen
 
@@ -136,13 +136,13 @@ class Index:
             return Index((), min(max(self.offset, 0), extent - 1))
         return Index.of(Clamped(self, extent))
 
-    def substituted(self, replacements: Mapping[Axis, Index]) -> Index:
+    def substituted(self, replacements: Mapping[Any, Index]) -> Index:
         if self.leaves.isdisjoint(replacements):
             return self
         total = Index((), self.offset)
         for atom, factor in self.terms:
             match atom:
-                case Axis() if atom in replacements:
+                case Axis() | Computed() if atom in replacements:
                     total += replacements[atom] * factor
                 case Quotient(of=inner, by=by):
                     total += inner.substituted(replacements) // by * factor
@@ -162,10 +162,14 @@ class Index:
             for atom, factor in self.terms
         )
 
-    def bends(self, axis: Axis) -> list[Quotient | Remainder | Clamped]:
-        """The atoms that keep this from being a straight line along `axis`."""
+    def bends(self, axis: Axis, run: int = 0) -> list[Quotient | Remainder | Clamped]:
+        """The atoms that keep this from being a straight line along `axis`.
+
+        With `run`, only stretches of that length which start at a multiple of it matter.
+        """
         nested = (atom for atom in self.atoms() if not isinstance(atom, Axis | Computed))
-        return list(dict.fromkeys(atom for atom in nested if axis in atom.of.leaves))
+        bending = dict.fromkeys(atom for atom in nested if axis in atom.of.leaves)
+        return [atom for atom in bending if not (run and _bends_between_runs(atom, axis, run))]
 
     def separated(self, axis: Axis) -> tuple[Index, Index]:
         """The terms that change with `axis`, and the rest."""
@@ -181,6 +185,13 @@ class Index:
 
     def _units(self, by: int) -> list[int]:
         return sorted({math.gcd(factor, by) for _, factor in self.terms} - {1}, reverse=True)
+
+
+def _bends_between_runs(atom: Quotient | Remainder | Clamped, axis: Axis, run: int) -> bool:
+    own, rest = atom.of.separated(axis)
+    if isinstance(atom, Clamped) or own != Index.of(axis):
+        return False
+    return not any(each % run for each in (atom.by, rest.offset, *(f for _, f in rest.terms)))
 
 
 def _summed(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:

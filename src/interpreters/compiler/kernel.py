@@ -200,6 +200,10 @@ class Kernel:
                 pending += self.instructions[register].operands
         return sorted(needed)
 
+    def loads_for(self, registers: Iterable[int]) -> list[Load]:
+        operations = (self.instructions[each].operation for each in self.needed_for(registers))
+        return [each for each in operations if isinstance(each, Load)]
+
     def indices(self) -> list[Index]:
         operations = (instruction.operation for instruction in self.instructions)
         read = [each.index for each in operations if isinstance(each, Load | Position)]

@@ -33,7 +33,8 @@ from interpreters.cpu.toolchain import (
 from interpreters.memory import HostMemory, pageable_bytes
 from interpreters.profiler import PROFILER
 from interpreters.refusal import Refusal
-from interpreters.render.cpu import InstructionSet, module_source, render
+from interpreters.render.cpu import module_source, render
+from interpreters.render.cpu_kernel import InstructionSet
 from interpreters.self_test import require_ieee
 
 _render = functools.lru_cache(maxsize=4096)(render)
@@ -53,11 +54,7 @@ def open_cpu(device: Cpu) -> CompiledEngine:
 
 @functools.cache
 def _require_ieee(compiler: Compiler, target: InstructionSet) -> None:
-    engine = CompiledEngine(CpuBackend(compiler, target, 1))
-    try:
-        require_ieee(engine, Pageable(), str(compiler))
-    finally:
-        engine.finish()
+    require_ieee(CompiledEngine(CpuBackend(compiler, target, 1)), Pageable(), str(compiler))
 
 
 def runtime_source() -> str:
@@ -78,6 +75,7 @@ def _runtime(compiler: Compiler) -> ctypes.CDLL:
     runtime.open_pool.argtypes, runtime.open_pool.restype = [number, pointer, number], pointer
     runtime.close_pool.argtypes, runtime.close_pool.restype = [pointer], None
     runtime.run.argtypes, runtime.run.restype = [pointer, pointer, number, pointer, pointer], None
+    runtime.touch_library.argtypes, runtime.touch_library.restype = [pointer], None
     return runtime
 
 
@@ -132,4 +130,6 @@ class CpuBackend:
         self._runtime.close_pool(self._pool)
 
     def _library(self, bodies: dict[str, str]) -> ctypes.CDLL:
-        return _loaded(self._compiler.library(module_source(bodies), self._target.flags))
+        library = _loaded(self._compiler.library(module_source(bodies), self._target.flags))
+        self._runtime.touch_library(library[next(iter(bodies))])
+        return library

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from interpreters.render.cpu import CpuKernel, ProductShape
+from interpreters.render.cpu_kernel import CpuKernel, ProductShape
 
 SCRATCH_BYTES = 4 << 20
 """Each thread's room for a product's packed operands and totals."""

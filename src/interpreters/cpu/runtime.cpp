@@ -1,5 +1,7 @@
 // Runs a list of kernel calls on a pool of threads. Which thread takes which unit changes no bit.
+#include <dlfcn.h>
 #include <fenv.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -115,6 +117,22 @@ extern "C" Pool* open_pool(idx size, char* scratch, idx scratch_bytes_each) {
   if (pool->size == size) return pool;
   close_pool(pool);
   return nullptr;
+}
+
+// A masked load of a constant whose mask is always empty never brings its page in, and while the page
+// is absent the processor takes hundreds of cycles over that load, every time.
+extern "C" void touch_library(const void* function) {
+  Dl_info found;
+  if (!dladdr(function, &found)) return;
+  const char* const base = (const char*)found.dli_fbase;
+  const auto* const header = (const ElfW(Ehdr)*)base;
+  const auto* const segments = (const ElfW(Phdr)*)(base + header->e_phoff);
+  for (const auto* segment = segments; segment < segments + header->e_phnum; ++segment) {
+    if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_R)) continue;
+    for (u64 at = segment->p_vaddr; at < segment->p_vaddr + segment->p_filesz; at = (at | 4095) + 1) {
+      (void)*(const volatile char*)(base + at);
+    }
+  }
 }
 
 extern "C" void run(Pool* pool, const Call* calls, idx count, const Argument* argument, char* const* bases) {

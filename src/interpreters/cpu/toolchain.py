@@ -17,7 +17,7 @@ from attrs import frozen
 from effects.errors import ToolchainUnavailable
 from interpreters.cache import cached
 from interpreters.refusal import Refusal
-from interpreters.render.cpu import InstructionSet
+from interpreters.render.cpu_kernel import InstructionSet
 
 _AVX512 = ("avx512f", "avx512dq", "avx512bw", "avx512vl", "avx2", "fma")
 

@@ -66,11 +66,7 @@ def open_gpu(device: Gpu) -> CompiledEngine:
 
 @functools.cache
 def _require_ieee(device: Gpu, compiler: GpuCompiler) -> None:
-    engine = CompiledEngine(GpuBackend(device, compiler))
-    try:
-        require_ieee(engine, device, str(compiler))
-    finally:
-        engine.finish()
+    require_ieee(CompiledEngine(GpuBackend(device, compiler)), device, str(compiler))
 
 
 @final
@@ -112,7 +108,8 @@ class GpuBackend:
                     driver.launch(function, blocks, kernel.threads, arguments, stream)
 
         partial_bytes = max((kernel.partial_bytes for _, kernel, _ in launches), default=0)
-        run = launch_each if len(launches) < 2 else functools.partial(self._run, launch_each)
+        is_single = len(launches) < 2 and not partial_bytes
+        run = launch_each if is_single else functools.partial(self._run, launch_each)
 
         def timed(bases: tuple[int, ...], labels: Sequence[str]) -> list[float]:
             bases = (*bases, self._partials.of(partial_bytes).address)

@@ -28,6 +28,12 @@ def streams(index: int) -> tuple[Any, Any]:
     return _cuda.Stream(index), _cuda.Stream(index)
 
 
+def _own_handle(stream: Any) -> Any:
+    """As a context it is ten times quicker than `torch.cuda.stream`, but serves only one thread."""
+    identity = "stream_id", "device_index", "device_type"
+    return _cuda.Stream(**{name: getattr(stream, name) for name in identity})
+
+
 def _over(data: Bytes) -> torch.Tensor:
     """A tensor over an array's memory, even read-only, since torch copies with several threads."""
     if data.size == 0:
@@ -65,26 +71,26 @@ class _Ring:
 class GpuMemory:
     def __init__(self, device: Gpu) -> None:
         self._device = device
-        self._computing, self._uploading = streams(device.index)
+        self._computing, self._uploading = map(_own_handle, streams(device.index))
         self._host = HostMemory()
         self._ring = functools.cache(_Ring)
         self._progress: deque[Any] = deque()
 
     def allocate(self, placement: Placement, size_bytes: int) -> Block:
-        with _cuda.stream(self._computing):
+        with self._computing:
             return self._allocated(placement, size_bytes)
 
     def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
         if isinstance(placement, Pageable):
             return self._host.write(plan, pieces, placement, size)
         if not isinstance(plan, Staged) or placement != self._device:
-            with _cuda.stream(self._computing):
+            with self._computing:
                 block = self._allocated(placement, size)
                 for offset, data in pieces:
                     block.data[offset : offset + data.size].copy_(_over(data))
             return block
         self._wait_for_computing()
-        with _cuda.stream(self._uploading):
+        with self._uploading:
             block = self._allocated(placement, size)
             for start, end, parts in _cut(pieces, size, plan.piece_bytes):
                 buffer, copied = self._ring(plan).next()
@@ -99,7 +105,7 @@ class GpuMemory:
             return self._host.read(plan, block, offset, size_bytes)
         result = pageable_bytes(size_bytes)
         source, target = block.data[offset : offset + size_bytes], _over(result)
-        with _cuda.stream(self._computing):
+        with self._computing:
             if not isinstance(plan, Staged) or block.placement != self._device:
                 target.copy_(source)
                 return result
@@ -126,11 +132,11 @@ class GpuMemory:
         if plan == Direct(blocking=False) and destination == self._device:
             self._wait_for_computing()
             # torch's pinned allocator holds the source back from reuse until this copy has ended.
-            with _cuda.stream(self._uploading):
+            with self._uploading:
                 copy = self._allocated(destination, size)
                 copy.data.copy_(block.data, non_blocking=True)
             return self._handed_over(copy)
-        with _cuda.stream(self._computing):
+        with self._computing:
             copy = self._allocated(destination, size)
             copy.data.copy_(block.data)
         for end in block.placement, destination:

@@ -17,7 +17,7 @@ _EXPECTED_STEPS = 64
 
 def access_cost(kernel: k.Kernel, index: Index, lane: Axis, width: int) -> float:
     """1 if `width` neighbours along `lane` are neighbours in memory, up to more than `width`."""
-    bends = index.bends(lane)
+    bends = index.bends(lane, width)
     by_lane = 1.5 * width * (1 + len(bends))
     if is_computed_by_lane(kernel, index, lane) or index.slope(lane) not in (0, 1):
         return by_lane

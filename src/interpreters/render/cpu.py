@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from operator import itemgetter
-from typing import assert_never, final
+from typing import assert_never
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.memory import aligned
 from interpreters.render.axes import refined
-from interpreters.render.costs import access_cost, pattern_cost, point_cost
+from interpreters.render.costs import point_cost
+from interpreters.render.cpu_kernel import CpuKernel, InstructionSet
+from interpreters.render.cpu_product import most_vectors, product
 from interpreters.render.headers import headers
 from interpreters.render.vector_writer import VectorWriter
 from interpreters.render.writer import (
     Writer,
-    c_type,
     function_name,
     identity_literal,
     memory_type,
@@ -30,41 +30,6 @@ from interpreters.render.writer import (
 _LOOP_COPIES = 4
 """A path's steps depend on each other, so several vectors of paths run interleaved."""
 _WIDEST_STRIP = 32
-_MOST_STREAMED_ROWS = 4  # as in host_product.h
-_PANEL_ROW_BYTES = 2048
-"""A packed chunk of a product's right operand is 256 rows of this: half a common L2 cache."""
-
-
-@final
-@frozen
-class InstructionSet:
-    name: str
-    vector_bytes: int
-    vector_registers: int
-    flags: tuple[str, ...]
-
-
-@final
-@frozen
-class ProductShape:
-    batch: int
-    rows: int
-    columns: int
-    inner: int
-    tile_rows: int
-    tile_columns: int
-    most_block_columns: int
-
-
-@final
-@frozen
-class CpuKernel:
-    body: str
-    variant: str
-    work: int | ProductShape
-    """The number of units; a product's units are cut when the thread count is known."""
-    cost: float
-    """About how many vector instructions all of it takes."""
 
 
 def module_source(bodies: dict[str, str]) -> str:
@@ -90,12 +55,12 @@ def variants(target: InstructionSet) -> set[str]:
         *(
             f"product/{dtype}/streamed/{right}"
             for dtype in ("float32", "float64")
-            for right in "kx"
+            for right in ("k", "x", "panels")
         ),
         *(
             f"product/{dtype}/{vectors}/{layout}"
             for dtype in ("float32", "float64")
-            for vectors in range(1, _most_vectors(target) + 1)
+            for vectors in range(1, most_vectors(target) + 1)
             for layout in ("kk", "kx", "xk", "xx")
         ),
     }
@@ -114,7 +79,7 @@ def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
         case k.Folded():
             return _folded(kernel, kernel.order, target)
         case k.Multiplied():
-            return _product(kernel, kernel.order, target)
+            return product(kernel, kernel.order, target)
         case k.Phased():
             return _phased(kernel, kernel.order, target)
         case _:
@@ -272,87 +237,3 @@ def _phased(kernel: k.Kernel, order: k.Phased, target: InstructionSet) -> CpuKer
                 writer.line(f"constexpr idx first = 0, last = {phase.work};\n{phase.body}")
     cost = group.extent * sum(phase.cost for phase in phases)
     return CpuKernel(writer.text(), "phased", group.extent, cost)
-
-
-def _most_vectors(target: InstructionSet) -> int:
-    return 4 if target.vector_registers == 32 else 2
-
-
-@final
-@frozen
-class _Operand:
-    lane: Axis
-    patterned: bool
-    function: str
-
-
-def _operand(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: int) -> _Operand:
-    """Vectors run along whichever axis is cheaper to read; `first` in a tie."""
-    operations = (kernel.instructions[each].operation for each in kernel.needed_for([register]))
-    loads = [each for each in operations if isinstance(each, k.Load)]
-
-    def reading(lane: Axis, across: Axis) -> tuple[float, Axis, Axis, list[k.Load]]:
-        cost, patterned = point_cost(kernel, [register], lane, width, across=across), []
-        for load in loads:
-            plain = access_cost(kernel, load.index, lane, width)
-            if (by_pattern := pattern_cost(load.index, lane, across, width)) < plain:
-                cost += by_pattern - plain
-                patterned.append(load)
-        return cost / min(width, lane.extent), lane, across, patterned
-
-    _, lane, across, patterned = min(
-        reading(first, second), reading(second, first), key=itemgetter(0)
-    )
-    writer = VectorWriter(kernel, lane, width)
-    header = f"[&](idx b, idx {lane.name}_0, int {lane.name}_count_0, auto use) INLINED"
-    with writer.scope(header, kernel.axes[0], lane):
-        for load in patterned:
-            writer.analyse(load)
-        with writer.scope(f"use([&](idx {across.name}) INLINED", across, closing="});"):
-            writer.compute([register])
-            writer.line(f"return {writer.operand(register)};")
-    return _Operand(lane, bool(patterned), writer.text())
-
-
-def _product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
-    batch, row, column = kernel.axes
-    dtype = kernel.instructions[order.left].dtype
-    width = target.vector_bytes // dtype.size
-    left = _operand(kernel, order.left, order.inner, row, width)
-    right = _operand(kernel, order.right, column, order.inner, width)
-    streams = row.extent <= _MOST_STREAMED_ROWS and not right.patterned
-    vectors = min(-(-column.extent // width), 1 if streams else _most_vectors(target))
-    most_columns = _PANEL_ROW_BYTES // dtype.size
-    if streams:
-        # Memory is the limit, and is read fastest as a few long runs.
-        most_columns = width if right.lane == order.inner else 8 * most_columns // row.extent
-    most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
-    tile_rows = min(row.extent, max(n for n in (4, 6, 8, 12) if n <= most_rows))
-    finish = VectorWriter(kernel, column, width)
-    header = "[&](idx b, idx i, idx j_0, int j_count_0, auto combined) INLINED"
-    with finish.scope(header, *kernel.axes):
-        finish.store()
-    readings = [f"Reading<{int(o.lane == order.inner)}, {int(o.patterned)}>" for o in (left, right)]
-    settings = [c_type(dtype), width, tile_rows, vectors, *readings]
-    settings += [row.extent, column.extent, order.inner.extent]
-    call = template("Product", *settings) + "::run(first, last, blocks, scratch,\n"
-    functions = [left.function, right.function, finish.text()]
-    shape = ProductShape(
-        batch.extent,
-        row.extent,
-        column.extent,
-        order.inner.extent,
-        tile_rows,
-        vectors * width,
-        most_columns,
-    )
-    area = batch.extent * row.extent * -(-column.extent // width)
-    cost = area * (
-        order.inner.extent / 2 + point_cost(kernel, kernel.stored_registers, column, width)
-    )
-    cost += batch.extent * order.inner.extent * (row.extent + column.extent) * 4 / width
-    layout = "".join("k" if each.lane == order.inner else "x" for each in (left, right))
-    body = call + ",\n".join(functions) + ");"
-    form = "patterned" if left.patterned or right.patterned else f"{vectors}/{layout}"
-    form = f"streamed/{layout[1]}" if streams else form
-    return CpuKernel(body, f"product/{dtype}/{form}", shape, cost)

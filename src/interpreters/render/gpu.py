@@ -14,8 +14,9 @@ from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.gpu_body import Body, write_finishing_function
 from interpreters.render.gpu_product import product
 from interpreters.render.headers import headers
-from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
+from interpreters.render.run_writer import RUN, WIDEST_BYTES, RunWriter, reads_in_runs
 from interpreters.render.tilings import TILINGS
+from interpreters.render.unrolling import unrolled
 from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
 
 THREADS = 256
@@ -41,7 +42,7 @@ class GpuKernel:
 
 def module_source(dialect: str, definitions: dict[str, str]) -> str:
     functions = (text.replace("NAME", name, 1) for name, text in definitions.items())
-    return headers(dialect, "scalar", "gpu") + "".join(functions)
+    return headers(dialect, "scalar", "gpu", "gpu_product") + "".join(functions)
 
 
 def variants() -> set[str]:
@@ -62,7 +63,8 @@ def variants() -> set[str]:
             for tiling in tilings
             for layout in ("kk", "kx", "xk", "xx")
         ),
-        *(f"product/{dtype}/split" for dtype in TILINGS),
+        *(f"product/{dtype}/{form}" for dtype in TILINGS for form in ("split", "streamed")),
+        "product/float32/unpacked",
     }
 
 
@@ -151,12 +153,14 @@ def _independent(kernel: k.Kernel) -> Body:
         writer.store()
         return Body(writer.text(), "independent/single", blocks, threads)
     # Memory is the limit here, so each thread keeps several loads in flight.
-    if reads_in_runs(kernel, kernel.stored_registers, axis):
-        writer = RunWriter(kernel, axis)
-        blocks, threads = _thread_per_point(writer, (Axis(axis.name, axis.extent // RUN),))
-        writer.know(axis)
-        writer.store()
-        return Body(writer.text(), "independent/runs", blocks, threads)
+    is_narrow = max(kernel.buffers[buffer].size for buffer in kernel.written) * RUN < WIDEST_BYTES
+    for length in (2 * RUN, RUN)[not is_narrow :]:
+        if reads_in_runs(kernel, kernel.stored_registers, axis, length):
+            wide, _ = unrolled(kernel, {axis: length})
+            writer = RunWriter(wide)
+            blocks, threads = _thread_per_point(writer, wide.axes)
+            writer.store()
+            return Body(writer.text(), "independent/runs", blocks, threads)
     writer = Writer(kernel, axis, copies=4)
     span = THREADS * writer.copies
     for copy in range(writer.copies):

@@ -1,4 +1,4 @@
-"""A matrix product on a GPU: the arguments of the `Product` template in `gpu.h`."""
+"""A matrix product on a GPU: the arguments of the templates in `gpu_product.h`."""
 
 from __future__ import annotations
 
@@ -6,49 +6,126 @@ import math
 
 from attrs import evolve
 
+from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
-from interpreters.render.costs import denser_axis
+from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.gpu_body import Body, write_finishing_function
 from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
 from interpreters.render.tilings import choose
+from interpreters.render.unrolling import unrolled
 from interpreters.render.writer import Writer, c_type, template
+
+_MOST_STREAMED_ROWS = 4
+_THICKNESS = 8
+"""This many inner steps are read together, which is a whole word of 4-bit weights."""
+_STREAMED_CHUNK_BYTES = 32 << 10
+_BYTES_IN_FLIGHT = 256
 
 
 def product(kernel: k.Kernel, order: k.Multiplied) -> Body:
+    (_, row, column), inner = kernel.axes, order.inner
+    streams = (
+        row.extent <= _MOST_STREAMED_ROWS
+        and inner.extent % (4 * _THICKNESS) == 0
+        and reads_in_runs(kernel, [order.right], column, RUN)
+    )
+    return (_streamed if streams else _tiled)(kernel, order)
+
+
+def _reader(kernel: k.Kernel, register: int, outer: Axis, steps: int, across: int) -> str:
+    """A function that starts to load `steps` by `across` elements, and gives one that unpacks them.
+
+    Its positions count such blocks.
+    """
+    assert isinstance(kernel.order, k.Multiplied)
+    element, inner = c_type(kernel.instructions[register].dtype), kernel.order.inner
+    wide, copies = unrolled(kernel, {inner: steps, outer: across}, [register])
+    writer = RunWriter(wide)
+    with writer.scope(f"[&](idx b, idx {outer.name}, idx k)", *wide.axes, closing="},"):
+        writer.fetch()
+        with writer.scope("return [=]", closing="};"):
+            writer.compute(copies)
+            values = ", ".join(map(writer.name, copies))
+            writer.line(f"return Run<{element}, {len(copies)}>{{{{{values}}}}};")
+    return writer.text()
+
+
+def _called(kernel: k.Kernel, order: k.Multiplied, opening: str, left: str, right: str) -> str:
+    writer = Writer(kernel)
+    writer.line(f"{opening}\n{left}\n{right}")
+    if order.used_rows is None:
+        writer.line("AllRows{},")
+    else:
+        with writer.scope("[&](idx b)", kernel.axes[0], closing="},"):
+            writer.compute([order.used_rows])
+            writer.line(f"return {writer.name(order.used_rows)};")
+    write_finishing_function(writer, kernel.instructions[order.left].dtype)
+    return writer.text()
+
+
+def _is_packed(kernel: k.Kernel, register: int, inner: Axis) -> bool:
+    """Whether neighbours along the inner axis come from the same loads."""
+    if inner.extent % _THICKNESS:
+        return False
+    thick, copies = unrolled(kernel, {inner: _THICKNESS}, [register])
+    return 0 < len(thick.loads_for(copies)) == len(kernel.loads_for([register]))
+
+
+def _streamed(kernel: k.Kernel, order: k.Multiplied) -> Body:
+    (batch, row, column), inner = kernel.axes, order.inner
+    dtype = kernel.instructions[order.left].dtype
+    chunks = -(-inner.extent // PRODUCT_CHUNK)
+    rounds = -(-chunks // (_STREAMED_CHUNK_BYTES // (row.extent * PRODUCT_CHUNK * dtype.size)))
+    together = -(-chunks // rounds)
+    lanes = max(8, 64 // (1 << together.bit_length() - 1))
+    thick, copies = unrolled(kernel, {inner: _THICKNESS, column: RUN}, [order.right])
+    loaded_bytes = sum(kernel.buffers[load.buffer].size for load in thick.loads_for(copies))
+    ahead = 4 if 4 * loaded_bytes <= _BYTES_IN_FLIGHT else 2
+    shape = row.extent, column.extent, inner.extent
+    kind = template("Streamed", c_type(dtype), "idx", *shape, lanes, together, _THICKNESS, ahead)
+    left = _reader(kernel, order.left, row, RUN, 1)
+    right = _reader(kernel, order.right, column, _THICKNESS, RUN)
+    text = _called(kernel, order, f"{kind}::run(", left, right)
+    blocks = batch.extent * -(-column.extent // (lanes * RUN))
+    return Body(text, f"product/{dtype}/streamed", blocks, lanes * together)
+
+
+def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
     (batch, row, column), inner = kernel.axes, order.inner
     dtype = kernel.instructions[order.left].dtype
     element = c_type(dtype)
-    tiling, splits = choose(dtype, batch.extent, row.extent, column.extent, inner.extent)
+    is_packed = dtype is DType.F32 and _is_packed(kernel, order.right, inner)
+    unpacking = point_cost(kernel, [order.right], column) / 4 if is_packed else 0
+    shape = batch.extent, row.extent, column.extent, inner.extent
+    tiling, splits = choose(dtype, *shape, unpacking)
 
     def operand(register: int, outer: Axis, extent: int, lane: Axis) -> tuple[str, str]:
-        """Its `Panel` type, and the function that reads a run of it."""
-        is_large = extent * tiling.depth >= RUN * tiling.threads
-        in_runs = is_large and reads_in_runs(kernel, [register], lane)
-        part = RunWriter(kernel, lane) if in_runs else Writer(kernel)
-        with part.scope(f"[&](idx b, idx {outer.name}, idx k)", batch, outer, inner, closing="},"):
-            part.compute([register])
-            values = ", ".join(part.name(register, copy) for copy in range(part.copies))
-            part.line(f"return Run<{element}, {part.copies}>{{{{{values}}}}};")
-        shares = extent, tiling.depth, tiling.threads, part.copies, int(lane == inner)
-        return template("Panel", element, "idx", *shares, outer.extent, inner.extent), part.text()
+        """Its `Panel` type, and its reader."""
+        share = extent * tiling.depth // tiling.threads
+        length = RUN if share >= RUN and reads_in_runs(kernel, [register], lane, RUN) else 1
+        steps, across = (length, 1) if lane == inner else (1, length)
+        if is_packed and register == order.right and lane != inner:
+            steps = min(_THICKNESS, share // length)
+        shares = extent, tiling.depth, tiling.threads, steps, across, int(lane == inner)
+        panel = template("Panel", element, "idx", *shares, outer.extent, inner.extent)
+        return panel, _reader(kernel, register, outer, steps, across)
 
     left_lane = denser_axis(kernel, order.left, inner, row, 8)
-    right_lane = denser_axis(kernel, order.right, column, inner, 8)
-    left_panel, read_left = operand(order.left, row, tiling.rows, left_lane)
-    right_panel, read_right = operand(order.right, column, tiling.columns, right_lane)
-    writer = Writer(kernel)
+    right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
+    left_panel, left = operand(order.left, row, tiling.rows, left_lane)
+    right_panel, right = operand(order.right, column, tiling.columns, right_lane)
     own = tiling.thread_rows, tiling.thread_columns, int(tiling.totals_in_memory)
-    writer.line(template("Product", element, "idx", left_panel, right_panel, *own) + "::")
-    writer.line(f"run_split({batch.extent}, ({element}*)partials, phase," if splits else "run(")
-    writer.line(f"{read_left}\n{read_right}")
-    write_finishing_function(writer, dtype)
+    kind = template("Tiled", element, "idx", left_panel, right_panel, *own)
+    call = f"run_split({batch.extent}, ({element}*)partials, phase," if splits else "run("
+    text = _called(kernel, order, f"{kind}::{call}", left, right)
 
     layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
-    variant = f"product/{dtype}/{tiling.rows}x{tiling.columns}/{layout}"
+    form = "unpacked" if is_packed else f"{tiling.rows}x{tiling.columns}/{layout}"
     tiles = tiling.tiles(batch.extent, row.extent, column.extent)
-    whole = Body(writer.text(), variant, tiles, tiling.threads, tiling.blocks_per_processor)
+    launch = tiles, tiling.threads, tiling.blocks_per_processor
+    whole = Body(text, f"product/{dtype}/{form}", *launch)
     if not splits:
         return whole
     chunks, count = -(-inner.extent // PRODUCT_CHUNK), math.prod(a.extent for a in kernel.axes)

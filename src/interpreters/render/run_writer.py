@@ -1,76 +1,89 @@
-"""The writer for a GPU thread that takes a run of neighbouring elements, in one wide access."""
+"""The writer for an unrolled GPU kernel, which reaches neighbouring elements in one wide access."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import final
+from collections.abc import Sequence
+from typing import NamedTuple, final
 
 from effects.graph import DType
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Index
-from interpreters.render.vector_writer import is_computed_by_lane
-from interpreters.render.writer import Writer, index_text, memory_type
+from interpreters.render.unrolling import unrolled
+from interpreters.render.writer import Writer, memory_type
 
 RUN = 4
+WIDEST_BYTES = 16
 
 
-def _member(index: Index, lane: Axis, number: int) -> Index:
-    """`index` for one element of a run, over an axis of the lane's name that counts runs."""
-    return index.substituted({lane: Index.of(Axis(lane.name, lane.extent // RUN)) * RUN + number})
+class _Run(NamedTuple):
+    buffer: int
+    first: Index
+    length: int
 
 
-def _is_aligned_run(kernel: k.Kernel, index: Index, lane: Axis) -> bool:
-    first = _member(index, lane, 0)
-    return (
-        all(number % RUN == 0 for number in (first.offset, *(factor for _, factor in first.terms)))
-        and all(_member(index, lane, number) == first + number for number in range(RUN))
-        and not is_computed_by_lane(kernel, index, lane)
-    )
+def _runs(kernel: k.Kernel, accesses: Sequence[k.Access]) -> dict[tuple[int, Index], _Run]:
+    """The widest aligned run of `accesses` that each is part of, which may be itself alone."""
+    places = dict.fromkeys((each.buffer, each.index) for each in accesses)
+
+    def widest(buffer: int, index: Index) -> _Run:
+        for length in (2 * RUN, RUN)[kernel.buffers[buffer].size * 2 * RUN > WIDEST_BYTES :]:
+            first = index + -(index.offset % length)
+            is_aligned = all(factor % length == 0 for _, factor in index.terms)
+            if is_aligned and all((buffer, first + at) in places for at in range(length)):
+                return _Run(buffer, first, length)
+        return _Run(buffer, index, 1)
+
+    return {place: widest(*place) for place in places}
 
 
-def reads_in_runs(kernel: k.Kernel, registers: Iterable[int], lane: Axis) -> bool:
+def reads_in_runs(kernel: k.Kernel, registers: Sequence[int], lane: Axis, length: int) -> bool:
     """Whether every load either gives a whole run at once, or one value for all of it."""
-    if lane.extent % RUN or kernel.has_loop:
+    if lane.extent % length or kernel.has_loop:
         return False
-    operations = (kernel.instructions[each].operation for each in kernel.needed_for(registers))
-    return all(
-        _is_aligned_run(kernel, load.index, lane)
-        or (
-            len({_member(load.index, lane, number) for number in range(RUN)}) == 1
-            and not is_computed_by_lane(kernel, load.index, lane)
-        )
-        for load in operations
-        if isinstance(load, k.Load)
-    )
+    if not registers:
+        return True
+    wide, copies = unrolled(kernel, {lane: length}, registers)
+    runs = set(_runs(wide, wide.loads_for(copies)).values())
+    return len(runs) <= len(kernel.loads_for(registers))
 
 
 @final
 class RunWriter(Writer):
-    """The enclosing code declares the lane axis under its own name, as the number of the run."""
+    def __init__(self, kernel: k.Kernel) -> None:
+        super().__init__(kernel)
+        self._loads = _runs(kernel, kernel.loads_for(range(len(kernel.instructions))))
+        self._fetched: dict[_Run, str] = {}
 
-    def __init__(self, kernel: k.Kernel, lane: Axis) -> None:
-        super().__init__(kernel, lane, RUN)
-        self._lane = lane
+    def fetch(self) -> None:
+        """Start every load, and use none that no address needs, so that nothing waits yet."""
+        for register, instruction in enumerate(self.kernel.instructions):
+            if isinstance(load := instruction.operation, k.Load):
+                run = self._loads[load.buffer, load.index]
+                self.compute([register] if run.length == 1 else instruction.operands)
+                if run.length > 1:
+                    self._fetched_run(run)
 
-    def index(self, index: Index, copy: int = 0) -> str:
-        member = _member(index, self._lane, copy)
-        return index_text(member, self.names(member, copy))
+    def store(self, guard: str = "") -> None:
+        self.compute(self.kernel.stored_registers)
+        values = {(s.buffer, s.index): self.name(s.register) for s in self.kernel.stores}
+        for run in dict.fromkeys(_runs(self.kernel, self.kernel.stores).values()):
+            listed = ", ".join(values[run.buffer, run.first + at] for at in range(run.length))
+            self.line(f"{guard}{self._place('Run', run)} = {{{{{listed}}}}};")
 
     def _expression(self, register: int, copy: int) -> str:
         instruction = self.kernel.instructions[register]
         load = instruction.operation
-        if not isinstance(load, k.Load) or not _is_aligned_run(self.kernel, load.index, self._lane):
+        if not isinstance(load, k.Load) or (run := self._loads[load.buffer, load.index]).length < 2:
             return super()._expression(register, copy)
-        if copy == 0:
-            self.line(f"const auto run{register} = {self._run_at(load.buffer, load.index)};")
-        return f"run{register}.at[{copy}]" + " != 0" * (instruction.dtype is DType.BOOL)
+        element = f"{self._fetched_run(run)}[{load.index.offset - run.first.offset}]"
+        return element + " != 0" * (instruction.dtype is DType.BOOL)
 
-    def _stored(self, store: k.Store, copy: int) -> str:
-        if not _is_aligned_run(self.kernel, store.index, self._lane):
-            return super()._stored(store, copy)
-        values = ", ".join(self.name(store.register, number) for number in range(RUN))
-        return "" if copy else f"{self._run_at(store.buffer, store.index)} = {{{{{values}}}}};"
+    def _fetched_run(self, run: _Run) -> str:
+        if run not in self._fetched:
+            self._fetched[run] = f"run{len(self._fetched)}"
+            self.line(f"const auto {self._fetched[run]} = {self._place('const Words', run)};")
+        return self._fetched[run]
 
-    def _run_at(self, buffer: int, index: Index) -> str:
-        element = memory_type(self.kernel.buffers[buffer])
-        return f"*(Run<{element}, {RUN}>*)(p{buffer} + {self.index(index)})"
+    def _place(self, kind: str, run: _Run) -> str:
+        element = memory_type(self.kernel.buffers[run.buffer])
+        return f"*({kind}<{element}, {run.length}>*)(p{run.buffer} + {self.index(run.first)})"

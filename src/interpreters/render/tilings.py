@@ -13,6 +13,7 @@ from effects.graph.primitives import PRODUCT_CHUNK
 _PROCESSORS = 132
 _FMAS_A_CYCLE = 128
 _THREADS_TO_HIDE_LATENCY = 320
+_CHAINS_TO_HIDE_LATENCY = 10_240
 _FETCH_LATENCY = 700
 _LAUNCH = 4000
 _BYTES_A_CYCLE = 1500
@@ -42,20 +43,23 @@ class Tiling:
     def tiles(self, batch: int, rows: int, columns: int) -> int:
         return batch * -(-rows // self.rows) * -(-columns // self.columns)
 
-    def cycles(self, tiles: int, inner: int) -> float:
+    def cycles(self, tiles: int, inner: int, unpacking: float) -> float:
         each = -(-tiles // _PROCESSORS)
         stages = -(-inner // self.depth)
-        starved = min(1, 0.5 + 0.5 * each * self.threads / _THREADS_TO_HIDE_LATENCY)
+        chains = self.rows * self.columns
+        hidden = max(self.threads / _THREADS_TO_HIDE_LATENCY, chains / _CHAINS_TO_HIDE_LATENCY)
+        starved = min(1, 0.5 + 0.5 * each * hidden)
         # Storing a tile takes about as long as 32 inner steps.
-        work = each * self.rows * self.columns * (stages * self.depth + 32)
+        work = each * (self.rows + unpacking) * self.columns * (stages * self.depth + 32)
         return max(work / (_FMAS_A_CYCLE * self.efficiency * starved), stages * _FETCH_LATENCY)
 
 
 TILINGS = {
     DType.F32: (
         Tiling(128, 128, 16, 8, 8, 0.73, 2, totals_in_memory=True),
-        Tiling(64, 128, 16, 8, 4, 0.65, 2),
+        Tiling(64, 128, 16, 8, 8, 0.68, 2),
         Tiling(64, 64, 16, 8, 4, 0.62, 4),
+        Tiling(32, 128, 32, 8, 4, 0.6, 3),
         Tiling(32, 32, 32, 4, 4, 0.45),
         Tiling(16, 128, 32, 4, 4, 0.45),
         Tiling(16, 16, 64, 1, 1, 0.12),
@@ -65,8 +69,13 @@ TILINGS = {
 """Each fits the 48 KiB of shared memory that every target has."""
 
 
-def choose(dtype: DType, batch: int, rows: int, columns: int, inner: int) -> tuple[Tiling, bool]:
-    """The tiling, and whether each chunk gets its own blocks, to be added in order afterwards."""
+def choose(
+    dtype: DType, batch: int, rows: int, columns: int, inner: int, unpacking: float
+) -> tuple[Tiling, bool]:
+    """The tiling, and whether each chunk gets its own blocks, to be added in order afterwards.
+
+    `unpacking` is how many operations it takes to make an element of the right operand.
+    """
     chunks = -(-inner // PRODUCT_CHUNK)
     partial_bytes = chunks * batch * rows * columns * dtype.size
 
@@ -74,9 +83,9 @@ def choose(dtype: DType, batch: int, rows: int, columns: int, inner: int) -> tup
         tiling, splits = choice
         tiles = tiling.tiles(batch, rows, columns)
         if not splits:
-            return tiling.cycles(tiles, inner)
+            return tiling.cycles(tiles, inner, unpacking)
         adding = _LAUNCH + partial_bytes / _BYTES_A_CYCLE + chunks * _FETCH_LATENCY / 16
-        return tiling.cycles(tiles * chunks, PRODUCT_CHUNK) + adding
+        return tiling.cycles(tiles * chunks, PRODUCT_CHUNK, unpacking) + adding
 
     may_split = chunks > 1 and partial_bytes <= _MOST_PARTIAL_BYTES
     ways = (False, True) if may_split else (False,)

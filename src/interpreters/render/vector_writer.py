@@ -17,14 +17,20 @@ def is_computed_by_lane(kernel: k.Kernel, index: Index, lane: Axis) -> bool:
 
 @final
 class VectorWriter(Writer):
-    """The enclosing code also declares `NAME_count_c`: how many lanes of copy c are in range."""
+    """The enclosing code also declares `NAME_count_c`: how many lanes of copy c are in range.
+
+    `is_aligned` promises that each vector starts at a multiple of the width.
+    """
 
     namespace = "many"
 
-    def __init__(self, kernel: k.Kernel, lane: Axis, width: int, copies: int = 1) -> None:
+    def __init__(
+        self, kernel: k.Kernel, lane: Axis, width: int, copies: int = 1, *, is_aligned: bool = True
+    ) -> None:
         super().__init__(kernel, lane, copies)
         self._lane = lane
         self.width = width
+        self._run = width * is_aligned
         self._patterns: dict[k.Load, str] = {}
 
     def analyse(self, load: k.Load) -> None:
@@ -102,7 +108,7 @@ class VectorWriter(Writer):
         if straight is None or is_computed_by_lane(self.kernel, index, self._lane):
             return by_lane
         conditions = []
-        for bend in index.bends(self._lane):
+        for bend in index.bends(self._lane, self._run):
             first, last = (
                 self.index(bend.of, copy),
                 self._at(bend.of, copy, f"{self._count(copy)} - 1"),

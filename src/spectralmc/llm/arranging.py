@@ -1,4 +1,4 @@
-"""Weights as the decoder reads them: at their stored width, with the outputs side by side.
+"""Weights as the decoder reads them: at their stored width, in panels of a few outputs.
 
 A product's chain runs along its inputs, so vector lanes and GPU threads must run across outputs.
 Projections of the same input are joined into one matrix.
@@ -14,7 +14,7 @@ from effects.graph import DType, Graph, Value, ops
 from effects.layers import mxfp4
 from effects.program import Steps, program
 from spectralmc.llm.architecture import Architecture
-from spectralmc.llm.decoder import placeholders
+from spectralmc.llm.decoder import in_panels, placeholders
 
 Named: TypeAlias = Mapping[str, Value]
 
@@ -42,7 +42,7 @@ def arranged_layer(architecture: Architecture, tensors: Resident) -> Steps[Resid
     for name, parts in _PROJECTIONS.items():
         if f"{parts[0]}.weight" in stored:
             weights = [ops.transpose(stored[f"{part}.weight"]) for part in parts]
-            arranged[f"{name}/weight"] = _side_by_side(weights)
+            arranged[f"{name}/weight"] = in_panels(_side_by_side(weights))
         if f"{parts[0]}.bias" in stored:
             arranged[f"{name}/bias"] = _side_by_side([stored[f"{part}.bias"] for part in parts])
     if architecture.experts is not None:
@@ -58,7 +58,7 @@ def arranged_ends(architecture: Architecture, tensors: Resident) -> Steps[Reside
     embedding = stored["model.embed_tokens.weight"]
     arranged = {
         "norm": stored["model.norm.weight"],
-        "head/weight": ops.transpose(stored.get("lm_head.weight", embedding)),
+        "head/weight": in_panels(ops.transpose(stored.get("lm_head.weight", embedding))),
     }
     if "lm_head.weight" in stored:
         arranged["embedding"] = embedding
@@ -74,13 +74,14 @@ def _side_by_side(pieces: Sequence[Value]) -> Value:
 def _experts(
     stored: Named, name: str, source: str, reordered: Callable[[Value], Value]
 ) -> dict[str, Value]:
-    parts = {"bias": stored[f"{source}_bias"]}
+    parts = {}
     if source in stored:
         parts["weight"] = stored[source]
     else:
         parts["words"] = mxfp4.words(stored[f"{source}_blocks"])
         parts["scales"] = ops.transpose(stored[f"{source}_scales"])
-    return {f"{name}/{part}": reordered(value) for part, value in parts.items()}
+    matrices = {f"{name}/{part}": in_panels(reordered(value)) for part, value in parts.items()}
+    return matrices | {f"{name}/bias": reordered(stored[f"{source}_bias"])}
 
 
 def _gates_first(x: Value) -> Value:

@@ -16,10 +16,24 @@ from effects.numerics.functions import sigmoid
 from spectralmc.llm.architecture import Architecture, Experts
 
 _GATE_SHARPNESS = 1.702
+_PANEL = 64
 
 
 def placeholders(types: Mapping[str, TensorType]) -> dict[str, Value]:
     return {name: ops.placeholder(name, each.dtype, each.shape) for name, each in types.items()}
+
+
+def in_panels(matrix: Value) -> Value:
+    """From [..., inputs, outputs] to [..., panels, inputs, few], to be read in order."""
+    *outer, inputs, outputs = matrix.shape
+    return ops.move_axis(
+        ops.reshape(matrix, (*outer, inputs, -1, math.gcd(outputs, _PANEL))), -2, -3
+    )
+
+
+def _matrix(panels: Value) -> Value:
+    *outer, _, inputs, _ = panels.shape
+    return ops.reshape(ops.move_axis(panels, -3, -2), (*outer, inputs, -1))
 
 
 @final
@@ -34,7 +48,9 @@ class Decoder:
     def embedded(self, tokens: Value) -> Value:
         if "embedding" in self.weights:
             return ops.take(self.weights["embedding"], tokens).astype(DType.F32)
-        return ops.take(ops.transpose(self.weights["head/weight"]), tokens).astype(DType.F32)
+        return ops.take(ops.transpose(_matrix(self.weights["head/weight"])), tokens).astype(
+            DType.F32
+        )
 
     def logits(self, x: Value) -> Value:
         return self._linear("head", self._normalised("norm", x))
@@ -81,7 +97,7 @@ class Decoder:
 
     def _by_expert(self, name: str, x: Value, tiles: routing.Dispatch) -> Value:
         def picked(part: str) -> Value:
-            return ops.take(self.weights[f"{name}/{part}"], tiles.experts)
+            return _matrix(ops.take(self.weights[f"{name}/{part}"], tiles.experts))
 
         if f"{name}/words" in self.weights:
             weight = mxfp4.widened(picked("words"), picked("scales"))
@@ -93,7 +109,7 @@ class Decoder:
         return ops.matmul(x, weight, tiles.used_rows) + bias.astype(DType.F32)
 
     def _linear(self, name: str, x: Value) -> Value:
-        product = ops.matmul(x, self._widened(f"{name}/weight"), self.used_rows)
+        product = ops.matmul(x, _matrix(self._widened(f"{name}/weight")), self.used_rows)
         has_bias = f"{name}/bias" in self.weights
         return product + self._widened(f"{name}/bias") if has_bias else product
 

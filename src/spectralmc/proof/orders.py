@@ -9,6 +9,7 @@ import numpy as np
 from effects.arrays import Array
 from effects.graph import DType, Shape, Value, ops
 from effects.graph.primitives import FOLDS, Pointwise
+from effects.layers import mxfp4
 from spectralmc.proof.case import Given
 from spectralmc.proof.inputs import FLOATS, among_corners, bias, floats, patterns
 
@@ -24,6 +25,7 @@ PRODUCT_SHAPES: dict[DType, list[tuple[int, int, int, int]]] = {
         (2, 53, 19, 3 * _INNER),
         (3, 133, 67, _INNER),
         (100, 13, 67, _INNER),
+        (132, 29, 101, _INNER),
         (100, 37, 35, _INNER),
         (132, 37, 67, _INNER),
         (132, 101, 67, _INNER),
@@ -167,3 +169,29 @@ def unusual_products(given: Given) -> dict[str, Value]:
         "one row": product(DType.F32, 1, 1100, 70),
         "one column": product(DType.F32, 70, 1100, 1),
     }
+
+
+def sparing_products(given: Given) -> dict[str, Value]:
+    """Products of few rows, of only some of their rows, and with weights that they unpack."""
+
+    def numbers(*values: int) -> Value:
+        return given(Array.of(values, DType.I32))
+
+    results = {}
+    for dtype in FLOATS:
+        for rows, inner, columns in (1, 96, 260), (3, 2848, 44):
+            left = given(floats("left", dtype, (2, rows, inner)))
+            right = given(floats("right", dtype, (2, inner, columns)))
+            results[f"{dtype} {rows} streamed"] = ops.matmul(left, right, numbers(2, 0))
+    for rows, inner in (53, 40), (13, 800):
+        left = given(floats("left", DType.F32, (4, rows, inner)))
+        right = given(floats("right", DType.F32, (4, inner, 19)))
+        results[f"some of {rows} rows"] = ops.matmul(left, right, numbers(-1, 7, 49, 99))
+    words = given(patterns("words", DType.U32, (3, 36, 68)))
+    scales = (given(patterns("scales", DType.U8, (3, 9, 68))) & 7) + 120
+    for rows in 1, 21:
+        experts = numbers(2, 0, rows % 3, 1)
+        weights = mxfp4.widened(ops.take(words, experts), ops.take(scales, experts))
+        left = given(floats("left", DType.F32, (4, rows, 288)))
+        results[f"{rows} by four-bit weights"] = ops.matmul(left, weights, numbers(1, 20, 0, 3))
+    return results

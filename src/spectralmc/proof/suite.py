@@ -36,6 +36,7 @@ CASES: Mapping[str, Case] = {
     "scans": graph_case(orders.scans),
     **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
     "products-unusual": graph_case(orders.unusual_products),
+    "products-sparing": graph_case(orders.sparing_products),
     "state-in-place": movement.state_in_place(),
     **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
     "generators": graph_case(numerics.generators),

@@ -1,8 +1,6 @@
 // The matrix product on the host. A unit of work is one block of the result. For each chunk of the
 // inner axis the operands are evaluated into packed panels, from which a register tile is computed.
 
-constexpr int MOST_STREAMED_ROWS = 4;
-
 template <bool High> struct Interleaved {
   static constexpr int source(int i, int n) { return i / 2 + High * n / 2 + i % 2 * n; }
 };
@@ -63,9 +61,9 @@ template <class T, int N> struct Pattern {
   }
 };
 
-// How an operand is read: with its vectors along the inner axis or not, and through patterns or not.
-template <bool AlongInner, bool Patterned> struct Reading {
-  static constexpr bool ALONG_INNER = AlongInner, PATTERNED = Patterned;
+// How an operand is read: with its vectors along the inner axis, through patterns, strip by strip.
+template <bool AlongInner, bool Patterned, bool InPanels> struct Reading {
+  static constexpr bool ALONG_INNER = AlongInner, PATTERNED = Patterned, IN_PANELS = InPanels;
 };
 
 // One chunk's FMA chains for Rows by Vectors of the result, added to the totals.
@@ -92,7 +90,8 @@ static __attribute__((noinline)) void product_tile(
   }
 }
 
-template <class T, int Width, int Rows, int Vectors, class Left, class Right, idx M, idx N, idx K>
+// With very few rows it Streams: each element of the right operand is used at once, and not packed.
+template <class T, int Width, int Rows, int Vectors, class Left, class Right, bool Streams, idx M, idx N, idx K>
 struct Product {
   typedef many::Vector<T, Width> V;
   static constexpr int COLUMNS = Vectors * Width;
@@ -152,14 +151,15 @@ struct Product {
         UNROLLED for (int at = 0; at < Width; ++at) many::store(place(k, j) + at * COLUMNS, square[at]);
       });
     } else {
-      walk<Right, N % Width != 0>(right, b, j0, j1, k0, k1, 1, [&](auto read, idx k, idx j) INLINED {
-        many::store(place(k, j), read(k));
-      });
+      const idx strip = Right::IN_PANELS ? COLUMNS : j1 - j0;
+      for (idx start = j0; start < j1; start += strip) {
+        const idx end = one::op_minimum(start + strip, j1);
+        walk<Right, N % Width != 0>(right, b, start, end, k0, k1, 1, [&](auto read, idx k, idx j) INLINED {
+          many::store(place(k, j), read(k));
+        });
+      }
     }
   }
-
-  // With very few rows each element of the right operand is used at once, and is not worth packing.
-  static constexpr bool STREAMS = M <= MOST_STREAMED_ROWS && !Right::PATTERNED;
 
   template <class R> FUNCTION void stream_chunk(
       T* totals, idx stride, T* chains, const T* left, idx b, idx j0, idx j1, idx k0, idx k1, R right) {
@@ -172,11 +172,20 @@ struct Product {
     };
     if constexpr (Right::ALONG_INNER) {
       for (idx j = j0; j < j1; j += Width) {
-        V chain[M] = {};
+        // Short columns are first read one after another, since the prefetcher cannot follow a square.
+        constexpr bool IS_SHORT = K < PRODUCT_CHUNK;
+        V chain[M] = {}, columns[IS_SHORT ? DEPTH / Width : 1][Width];
+        if constexpr (IS_SHORT) {
+          walk<Right, K % Width != 0>(right, b, 0, K, 0, Width, 1, [&](auto read, idx at, idx k) INLINED {
+            columns[quotient(k, Width)][at] = read(one::op_minimum(j + at, N - 1));
+          });
+        }
         by_vectors<K % Width != 0>(k0, k1, [&](idx k, int count) INLINED {
           V square[Width];
           right(b, k, count, [&](auto read) INLINED {
-            UNROLLED for (int at = 0; at < Width; ++at) square[at] = read(one::op_minimum(j + at, N - 1));
+            UNROLLED for (int at = 0; at < Width; ++at) {
+              square[at] = IS_SHORT ? columns[quotient(k, Width)][at] : read(one::op_minimum(j + at, N - 1));
+            }
           });
           transpose(square);
           UNROLLED for (int at = 0; at < Width; ++at) UNROLLED for (int i = 0; i < M; ++i) {
@@ -184,6 +193,21 @@ struct Product {
           }
         });
         UNROLLED for (int i = 0; i < M; ++i) add(i, j, chain[i]);
+      }
+    } else if constexpr (Right::IN_PANELS) {
+      for (idx j = j0; j < j1; j += COLUMNS) {
+        V chain[M][Vectors] = {};
+        for (idx k = k0; k < k1; ++k) UNROLLED for (int at = 0; at < Vectors; ++at) {
+          // Past the last column, the strip's first vector stands in.
+          const idx start = N % COLUMNS && j + at * Width >= N ? j : j + at * Width;
+          right(b, start, N % Width ? lanes_left(N - start, Width) : Width, [&](auto read) INLINED {
+            const V across = read(k);
+            UNROLLED for (int i = 0; i < M; ++i) chain[i][at] = many::op_fma(factor(i, k), across, chain[i][at]);
+          });
+        }
+        UNROLLED for (int i = 0; i < M; ++i) UNROLLED for (int at = 0; at < Vectors; ++at) {
+          add(i, j + at * Width, chain[i][at]);
+        }
       }
     } else {
       constexpr int STEPS = K % 4 ? 1 : 4;
@@ -206,31 +230,35 @@ struct Product {
   }
 
   // `blocks` holds a block's rows and columns, each a multiple of the tile's.
-  template <class L, class R, class F>
-  FUNCTION void run(idx first, idx last, const idx* blocks, char* scratch, L left, R right, F finish) {
+  template <class L, class R, class U, class F>
+  FUNCTION void run(idx first, idx last, const idx* blocks, char* scratch, L left, R right, U used, F finish) {
     const idx height = blocks[0], breadth = blocks[1], stride = breadth + Width;
     const idx down = (M + height - 1) / height, across = (N + breadth - 1) / breadth;
     T* const packed_left = (T*)scratch;
     T* const packed_right = packed_left + GROUP * PACKED_ROW;
-    T* const all_totals = packed_right + (STREAMS ? M * stride : DEPTH * breadth);
+    T* const all_totals = packed_right + (Streams ? M * stride : DEPTH * breadth);
     for (idx unit = first; unit < last; ++unit) {
       const idx b = unit / (down * across), top = unit / across % down * height, j0 = unit % across * breadth;
       const idx bottom = one::op_minimum(top + height, M), j1 = one::op_minimum(j0 + breadth, N);
+      const idx used_rows = used(b);
       for (idx k0 = 0; k0 < K; k0 += PRODUCT_CHUNK) {
         const idx k1 = one::op_minimum(k0 + PRODUCT_CHUNK, K);
-        if constexpr (!STREAMS) pack_right(packed_right, b, j0, j1, k0, k1, right);
+        if constexpr (!Streams) if (top < used_rows) pack_right(packed_right, b, j0, j1, k0, k1, right);
         for (idx i0 = top; i0 < bottom; i0 += GROUP) {
-          const idx i1 = one::op_minimum(i0 + GROUP, bottom);
+          const idx i1 = one::op_minimum(i0 + GROUP, bottom), end = one::op_minimum(i1, used_rows);
           T* const totals = all_totals + (K > PRODUCT_CHUNK ? (i0 - top) * stride : 0);
-          pack_left(packed_left, b, i0, i1, k0, k1, left);
-          if constexpr (STREAMS) stream_chunk(totals, stride, packed_right, packed_left, b, j0, j1, k0, k1, right);
-          else for (idx i = 0; i < i1 - i0; i += Rows) {
-            for (idx j = 0; j < j1 - j0; j += COLUMNS) {
-              product_tile<T, Width, Rows, Vectors, ROW_STRIDE, STEP_STRIDE>(
-                  k1 - k0, packed_left + i * ROW_STRIDE, packed_right + j * DEPTH,
-                  totals + i * stride + j, stride, k0 == 0);
+          if (i0 < end) {
+            pack_left(packed_left, b, i0, Streams ? i1 : end, k0, k1, left);
+            if constexpr (Streams) stream_chunk(totals, stride, packed_right, packed_left, b, j0, j1, k0, k1, right);
+            else for (idx i = 0; i < end - i0; i += Rows) {
+              for (idx j = 0; j < j1 - j0; j += COLUMNS) {
+                product_tile<T, Width, Rows, Vectors, ROW_STRIDE, STEP_STRIDE>(
+                    k1 - k0, packed_left + i * ROW_STRIDE, packed_right + j * DEPTH,
+                    totals + i * stride + j, stride, k0 == 0);
+              }
             }
           }
+          // `finish` ignores what it is given for a row that is not used.
           for (idx i = i0; k1 == K && i < i1; ++i) {
             by_vectors<N % Width != 0>(j0, j1, [&](idx j, int count) INLINED {
               finish(b, i, j, count, many::load<Width>(totals + (i - i0) * stride + (j - j0)));

@@ -1,0 +1,122 @@
+"""A matrix product on the host: the arguments of the template in `host_product.h`."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import final
+
+from attrs import frozen
+
+from interpreters.compiler import kernel as k
+from interpreters.compiler.index import Axis
+from interpreters.render.costs import access_cost, pattern_cost, point_cost
+from interpreters.render.cpu_kernel import CpuKernel, InstructionSet, ProductShape
+from interpreters.render.vector_writer import VectorWriter
+from interpreters.render.writer import Writer, c_type, template
+
+_MOST_STREAMED_ROWS = 4
+_WIDEST_PANEL = 64
+_PANEL_ROW_BYTES = 2048
+"""A packed chunk of a product's right operand is 256 rows of this: half a common L2 cache."""
+
+
+def most_vectors(target: InstructionSet) -> int:
+    return 4 if target.vector_registers == 32 else 2
+
+
+@final
+@frozen
+class _Operand:
+    lane: Axis
+    patterned: bool
+    in_panels: bool
+    """Whether it lies in narrow strips, in which one inner step follows the last in memory."""
+    function: str
+
+
+def _operand(kernel: k.Kernel, register: int, first: Axis, second: Axis, width: int) -> _Operand:
+    """Vectors run along whichever axis is cheaper to read; `first` in a tie."""
+    loads = kernel.loads_for([register])
+
+    def reading(lane: Axis, across: Axis) -> tuple[float, Axis, Axis, list[k.Load]]:
+        cost, patterned = point_cost(kernel, [register], lane, width, across=across), []
+        for load in loads:
+            plain = access_cost(kernel, load.index, lane, width)
+            if (by_pattern := pattern_cost(load.index, lane, across, width)) < plain:
+                cost += by_pattern - plain
+                patterned.append(load)
+        return cost / min(width, lane.extent), lane, across, patterned
+
+    _, lane, across, patterned = min(
+        reading(first, second), reading(second, first), key=itemgetter(0)
+    )
+    writer = VectorWriter(kernel, lane, width, is_aligned=lane != kernel.axes[1])
+    header = f"[&](idx b, idx {lane.name}_0, int {lane.name}_count_0, auto use) INLINED"
+    with writer.scope(header, kernel.axes[0], lane):
+        for load in patterned:
+            writer.analyse(load)
+        with writer.scope(f"use([&](idx {across.name}) INLINED", across, closing="});"):
+            writer.compute([register])
+            writer.line(f"return {writer.operand(register)};")
+    is_narrow = all(abs(load.index.slope(across)) <= _WIDEST_PANEL for load in loads)
+    in_panels = is_narrow and lane == kernel.axes[2] and not patterned
+    return _Operand(lane, bool(patterned), in_panels, writer.text())
+
+
+def _used_rows(kernel: k.Kernel, order: k.Multiplied) -> str:
+    writer, (batch, row, _) = Writer(kernel), kernel.axes
+    with writer.scope("[&](idx b) INLINED", batch):
+        writer.compute([] if order.used_rows is None else [order.used_rows])
+        used = row.extent if order.used_rows is None else writer.name(order.used_rows)
+        writer.line(f"return idx({used});")
+    return writer.text()
+
+
+def product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
+    batch, row, column = kernel.axes
+    dtype = kernel.instructions[order.left].dtype
+    width = target.vector_bytes // dtype.size
+    left = _operand(kernel, order.left, order.inner, row, width)
+    right = _operand(kernel, order.right, column, order.inner, width)
+    streams = row.extent <= _MOST_STREAMED_ROWS and not right.patterned
+    vectors = min(-(-column.extent // width), 1 if streams else most_vectors(target))
+    if streams and right.in_panels:
+        vectors = min(-(-column.extent // width), 4, (target.vector_registers - 3) // row.extent)
+    most_columns = _PANEL_ROW_BYTES // dtype.size
+    if streams and not right.in_panels:
+        # Memory is the limit, and is read fastest as a few long runs.
+        most_columns = width if right.lane == order.inner else 8 * most_columns // row.extent
+    most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
+    tile_rows = min(row.extent, max((n for n in (6, 8, 12) if n <= most_rows), default=4))
+    finish = VectorWriter(kernel, column, width)
+    header = "[&](idx b, idx i, idx j_0, int j_count_0, auto combined) INLINED"
+    with finish.scope(header, *kernel.axes):
+        finish.store()
+    readings = [
+        template("Reading", *map(int, (each.lane == order.inner, each.patterned, each.in_panels)))
+        for each in (left, right)
+    ]
+    settings = [c_type(dtype), width, tile_rows, vectors, *readings, int(streams)]
+    settings += [row.extent, column.extent, order.inner.extent]
+    call = template("Product", *settings) + "::run(first, last, blocks, scratch,\n"
+    functions = [left.function, right.function, _used_rows(kernel, order), finish.text()]
+    shape = ProductShape(
+        batch.extent,
+        row.extent,
+        column.extent,
+        order.inner.extent,
+        tile_rows,
+        vectors * width,
+        most_columns,
+    )
+    area = batch.extent * row.extent * -(-column.extent // width)
+    cost = area * (
+        order.inner.extent / 2 + point_cost(kernel, kernel.stored_registers, column, width)
+    )
+    cost += batch.extent * order.inner.extent * (row.extent + column.extent) * 4 / width
+    layout = "".join("k" if each.lane == order.inner else "x" for each in (left, right))
+    body = call + ",\n".join(functions) + ");"
+    form = "patterned" if left.patterned or right.patterned else f"{vectors}/{layout}"
+    if streams:
+        form = f"streamed/{'panels' if right.in_panels else layout[1]}"
+    return CpuKernel(body, f"product/{dtype}/{form}", shape, cost)
