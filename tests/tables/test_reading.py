@@ -77,3 +77,38 @@ def test_output_keeps_the_dialect_and_leaves_no_formula():
     table, numbers = read("strike;jump_rate;note\n-1,5;2;=1+1\n3;-4%;-2+3\n").unwrap()
     written = table.with_column("price", np.array([0.1, 2.5]), numbers.decimal_mark).to_bytes()
     assert written == b"strike;jump_rate;note;price\n-1,5;2;'=1+1;0,1\n3;-4%;'-2+3;2,5\n"
+
+
+def test_an_export_with_titles_and_repeated_names():
+    export = (
+        '\nSome Index,Last: 4500.5\n"Date: February 5 2022, 8:09 PM",Bid: 4420.5\n'
+        "Calls,Bid,Strike,Puts,Bid\nC1,20.5,2400.00,P1,n/a\nC2,,2500.00,P2,x\n"
+    )
+    table = parse_table(export.encode(), "t.csv", ("strike",)).unwrap()
+    assert [title[0] for title in table.titles] == ["Some Index", "Date: February 5 2022, 8:09 PM"]
+    assert table.positions("bid") == [1, 4]
+    bids = table.numbers([1], blank_is_nan=True).unwrap().columns[1]
+    np.testing.assert_array_equal(bids, [20.5, np.nan])
+    failure = table.numbers([1, 4], blank_is_nan=True).failure()
+    assert "line 6, column 5 ('Bid'): 'x' is not a finite number" in str(failure)
+
+
+def test_a_distant_cell_settles_a_number_and_a_distant_fault_has_its_line():
+    rows = "strike;jump_rate\n" + "1.250;1\n" * 9000
+    assert set(read(rows + "1;0,5\n").unwrap()[1].columns["strike"][:-1]) == {1250}
+    assert "line 9003, column jump_rate" in str(read(rows + "0.5;1\n1;x\n").failure())
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("\n1," + "1" * (1 << 20), "a line is longer than 1,048,576 characters"),
+        ('\n1,"' + "1\n" * 70_000, "line 2: field larger than field limit"),
+        ("," * 20_000, "20,002 columns, and the limit is 16,384"),
+        ("," * 16_000 + "\n1" * 10**6, "most rows are far short of the 16,002 columns"),
+        ("\n1," + "1 " * 60_000, "... is not a finite number"),
+    ],
+    ids=["line", "cell", "columns", "short rows", "number"],
+)
+def test_each_limit_is_kept(rest, message):
+    assert message in str(read("strike,jump_rate" + rest).failure())

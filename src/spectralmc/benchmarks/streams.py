@@ -52,13 +52,13 @@ class Size:
     gpu_copy_share: float | None = None
 
     @property
-    def sensors(self) -> list[tuple[int, int]]:
-        """The rate and the columns of vision, proprioception and force."""
+    def rates_and_columns(self) -> list[tuple[int, int]]:
+        """Of vision, proprioception and force."""
         return [(30, self.vision_columns), (100, 14), (333, 6)]
 
     def bytes_at(self, hertz: int | None = None) -> int:
         """Of the values, at their own rates or all at one."""
-        each_second = sum((hertz or own) * columns for own, columns in self.sensors)
+        each_second = sum((hertz or own) * columns for own, columns in self.rates_and_columns)
         return 2 * self.episodes * self.seconds * each_second
 
 
@@ -74,9 +74,9 @@ def _stamps(seed: int, hertz: int, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(grid(hertz, shape[-1])) + integers(seed, shape, SECOND // hertz // 2)
 
 
-def _streams(size: Size, turn: int) -> list[Stream]:
+def sensors(size: Size, turn: int) -> list[Stream]:
     streams = []
-    for sensor, (hertz, columns) in enumerate(size.sensors):
+    for sensor, (hertz, columns) in enumerate(size.rates_and_columns):
         seed, shape = 2 * (3 * turn + sensor), (size.episodes, size.seconds * hertz)
         values = uniform(seed + 1, (*shape, columns)).to(torch.bfloat16)
         streams.append(Stream(_stamps(seed, hertz, shape), values, edge="hold"))
@@ -108,7 +108,7 @@ def eager(gather: Gather, streams: Sequence[tuple[Tensor, Tensor]], times: Tenso
 
 
 def contest(size: Size, device: Device) -> Contest:
-    turns = [_streams(size, turn) for turn in range(max(2, _ROTATED_BYTES // size.bytes_at()))]
+    turns = [sensors(size, turn) for turn in range(max(2, _ROTATED_BYTES // size.bytes_at()))]
     row = torch.from_numpy(grid(TARGET_HERTZ, size.seconds * TARGET_HERTZ))
     times = row.repeat(size.episodes, 1)
 

@@ -68,7 +68,7 @@ def _fit(rows: Sequence[Row]) -> float:
 
 def _layout(lines: Sequence[str], rows: Sequence[tuple[int, Row]], delimiter: str) -> Layout:
     counts = [0 if _is_numbering(row) else _count_numbers(row) for _, row in rows]
-    usual = statistics.median_low([count for count in counts if count] or [0])
+    usual = statistics.median_low([count for count in counts if count > 1] or [max(counts)])
     start = next(at for at, count in enumerate(counts) if count >= max(usual / 2, min(usual, 2)))
     first_line, first = rows[start]
     above = [each for each, count in zip(rows[:start], counts, strict=False) if not count]
