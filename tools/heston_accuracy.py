@@ -1,4 +1,4 @@
-"""The errors of a trained Heston pricer against QuantLib, in basis points of spot.
+"""The errors of a trained Heston pricer against QuantLib, on a spot of 1.
 
 python tools/heston_accuracy.py RUN_FOLDER [--device cpu] [--contracts 2000]
 """
@@ -16,6 +16,9 @@ from spectralmc import pricing
 NAMES = ("v0", "kappa", "theta", "xi", "rho", "expiry")
 MONEYNESS = np.linspace(-2.5, 2.0, 10)
 """log(strike / forward), in units of the return's standard deviation."""
+LEAST_VALUE = 5e-4
+BUMP = 2e-4
+IN_BASIS_POINTS = ("price", "implied_vol")
 
 
 def points_at(box, shares):
@@ -64,6 +67,48 @@ def exact_calls(contracts):
     return np.array(prices)
 
 
+def implied_vols(contracts, calls):
+    """NaN where the time value is under LEAST_VALUE."""
+    vols = np.full(len(calls), np.nan)
+    for row, (strike, call) in enumerate(zip(contracts["strike"], calls, strict=True)):
+        if call - max(1 - strike, 0) > LEAST_VALUE:
+            vols[row] = ql.blackFormulaImpliedStdDev(
+                ql.Option.Call, strike, 1, call, 1, 0, 0.3, 1e-12
+            )
+    return vols / np.sqrt(contracts["expiry"])
+
+
+def exact_figures(contracts):
+    """QuantLib's engine has no Greeks, so these are its central differences."""
+
+    def moved(name):
+        return [exact_calls({**contracts, name: contracts[name] * (1 + h)}) for h in (BUMP, -BUMP)]
+
+    def slope(name):
+        up, down = moved(name)
+        return (up - down) / (2 * BUMP * contracts[name])
+
+    calls, (up, down) = exact_calls(contracts), moved("strike")
+    by_log_strike = (up - down) / (2 * BUMP)
+    return {
+        "price": calls,
+        "implied_vol": implied_vols(contracts, calls),
+        # A price is homogeneous in the spot and the strike.
+        "delta": calls - by_log_strike,
+        "gamma": (up - 2 * calls + down) / BUMP**2,
+        "vega": 2 * np.sqrt(contracts["v0"]) * slope("v0"),
+        "theta": -slope("expiry"),
+        "cdf": 1 + by_log_strike / contracts["strike"],
+    }
+
+
+def errors_of(pricer, contracts, run):
+    exact = exact_figures(contracts)
+    found = run(pricing.analyse(pricer, contracts))
+    found |= run(pricing.distribution(pricer, {**contracts, "level": contracts["strike"]}))
+    return {name: abs(found[name] - each)[~np.isnan(each)] for name, each in exact.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_folder")
@@ -79,13 +124,13 @@ def main():
     box = pricer.settings.box
     tests = {"random": random_points(box, arguments.contracts), "corners": corners(box)}
     for label, points in tests.items():
-        contracts = smiles(points)
-        prices = smc.unwrap(smc.run(pricing.price(pricer, contracts), device))
-        errors = 1e4 * np.abs(prices - exact_calls(contracts))
-        print(
-            f"{label:8} {len(errors):6} prices: RMSE {np.sqrt(np.mean(errors**2)):.2f}, "
-            f"p99 {np.quantile(errors, 0.99):.2f}, max {errors.max():.2f} bp"
-        )
+        found = errors_of(pricer, smiles(points), lambda p: smc.unwrap(smc.run(p, device)))
+        for name, errors in found.items():
+            errors, unit = (1e4 * errors, " bp") if name in IN_BASIS_POINTS else (errors, "")
+            print(
+                f"{label:8}{name:12}{len(errors):6}: RMSE {np.sqrt(np.mean(errors**2)):.3g}, "
+                f"p99 {np.quantile(errors, 0.99):.3g}, max {errors.max():.3g}{unit}"
+            )
 
 
 if __name__ == "__main__":

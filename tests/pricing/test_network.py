@@ -5,10 +5,10 @@ import spectralmc as smc
 from effects.graph import DType
 from effects.numerics.philox import Key
 from spectralmc.pricing import NetworkSettings
+from spectralmc.pricing.inference import weight_types
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.layers import ComplexLinear
 from spectralmc.pricing.network import build_network
-from spectralmc.pricing.pricer import weight_types
 
 
 def randomised(module):
@@ -43,7 +43,7 @@ def test_the_factory_refuses_nonsense_and_draws_no_random_number():
 
 
 def test_initial_matrices_have_the_stable_rank_of_random_ones():
-    types = weight_types(build_network(NetworkSettings(layers=2, width=256), 4).unwrap())
+    types = weight_types(NetworkSettings(layers=2, width=256), 4)
     weights = smc.unwrap(
         smc.run(smc.Initialise(initial_weights(types, Key.of(5))), smc.Reference())
     )

@@ -17,7 +17,7 @@ def test_even_a_small_run_comes_near_the_published_prices(run, pricer):
     priced = run(price_file(pricer, PUBLISHED))
     published = np.array(priced.table.texts("published"), float)
     assert len(published) == 11
-    assert abs(priced.prices - published).max() < 0.15
+    assert abs(priced.figures["price"] - published).max() < 0.15
 
 
 def test_prices_keep_parity_and_leave_no_arbitrage_between_strikes(run, pricer):

@@ -42,16 +42,16 @@ def demo(
     pricer = plan.run(plan.training(Checkpoints(out) if out else None))
     priced = plan.run(price_file(pricer, published))
 
-    table = priced.table
+    table, prices = priced.table, priced.figures["price"]
     given = unwrap(table.numbers(("spot", "strike", "published"))).columns
-    errors = BASIS_POINTS * (priced.prices - given["published"]) / given["spot"]
+    errors = BASIS_POINTS * (prices - given["published"]) / given["spot"]
     largest = float(abs(errors).max())
     columns = {
         "source": table.texts("source"),
         "type": table.texts("type"),
         "strike": given["strike"].tolist(),
         "published": given["published"].tolist(),
-        "price": priced.prices.tolist(),
+        "price": prices.tolist(),
         "error_bp": errors.tolist(),
     }
     rows = list(zip(*columns.values(), strict=True))

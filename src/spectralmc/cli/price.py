@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import typer
 
@@ -15,30 +16,69 @@ from spectralmc.cli.options import (
     chosen_device,
     chosen_policy,
 )
-from spectralmc.cli.output import Report
+from spectralmc.cli.output import Report, refuse
+
+RunFolderArgument: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="DIR", help="What `train` made.")
+]
 
 
 def price(
-    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `train` made.")],
+    run_folder: RunFolderArgument,
     contracts: Annotated[Path, typer.Argument(metavar="CONTRACTS.csv", help="One option a row.")],
     out: Annotated[
         Path, typer.Option(metavar="PRICES.csv", help="For the same rows, each with its price.")
     ],
+    add: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIGURES",
+            help="More columns, between commas: implied_vol, delta, gamma, vega, theta, rho, "
+            "d_PARAMETER, or all the greeks or sensitivities.",
+        ),
+    ] = None,
+    simulate_outside: Annotated[
+        bool, typer.Option("--simulate-outside", help="Simulate and mark rows outside the box.")
+    ] = False,
+    paths: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="For each simulated row.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For the simulated rows.")] = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     instruction_set: InstructionSetOption = None,
     require_gpu: RequireGpuOption = False,
 ) -> Report:
-    """Price a table of European options with a trained pricer."""
-    from spectralmc.pricing.price_files import price_file_into
+    """Price a table of options with a trained pricer."""
+    from spectralmc.pricing.price_files import answer_into, price_file
+    from spectralmc.pricing.simulation import DEFAULT_PATHS
     from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
-    pricing = price_file_into(run_folder, contracts, out)
+    if not simulate_outside and (paths, seed) != (None, None):
+        refuse("--paths" if paths else "--seed", "this is for --simulate-outside")
+    question = functools.partial(
+        price_file,
+        path=contracts,
+        figures=" ".join(add or ()).lower().replace(",", " ").split(),
+        simulate_outside=simulate_outside,
+        paths=paths or DEFAULT_PATHS,
+        seed=seed or 0,
+    )
+    pricing = answer_into(out, run_folder, question)
     priced = unwrap(run(pricing, chosen, policy=chosen_policy(require_gpu)))
-    rows = len(priced.prices)
+    rows = len(priced.table)
+    simulated = int(priced.figures["simulated"].sum()) if simulate_outside else 0
+    share = f", {simulated:,} by simulation," * simulate_outside
     return Report(
-        f"Priced {rows:,} contract{'s' * (rows != 1)} on {chosen}, into {out}\n"
+        f"Priced {rows:,} contract{'s' * (rows != 1)}{share} on {chosen}, into {out}\n"
         f"digest {priced.digest}",
-        {"digest": priced.digest, "rows": rows, "device": str(chosen), "out": str(out)},
+        {
+            "digest": priced.digest,
+            "rows": rows,
+            "simulated": simulated,
+            "columns": list(priced.figures),
+            "device": str(chosen),
+            "out": str(out),
+        },
     )

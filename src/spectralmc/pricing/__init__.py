@@ -4,6 +4,10 @@ Each function gives a program for `spectralmc.run`. torch is imported only once 
 so that a bad run file is refused at once.
 """
 
+from spectralmc.pricing.analysis import analyse
+from spectralmc.pricing.calibration.fitting import Calibration, calibrate
+from spectralmc.pricing.distributions import distribution
+from spectralmc.pricing.models.sde import Sde, sde
 from spectralmc.pricing.pricer import Pricer, load
 from spectralmc.pricing.prices import price
 from spectralmc.pricing.run_file import read_settings
@@ -13,16 +17,25 @@ from spectralmc.pricing.settings import (
     SimulationSettings,
     TrainingSettings,
 )
+from spectralmc.pricing.simulation import Estimates, simulate
 from spectralmc.pricing.training import train
 
 __all__ = [
+    "Calibration",
+    "Estimates",
     "NetworkSettings",
     "Pricer",
+    "Sde",
     "Settings",
     "SimulationSettings",
     "TrainingSettings",
+    "analyse",
+    "calibrate",
+    "distribution",
     "load",
     "price",
     "read_settings",
+    "sde",
+    "simulate",
     "train",
 ]

@@ -7,10 +7,10 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from spectralmc.pricing.network_settings import EPSILON
+
 Complex: TypeAlias = tuple[Tensor, Tensor]
 
-EPSILON = 1e-3
-"""Added to squares before their roots are taken."""
 MOMENTUM = 0.02
 """The weight of each batch in the running statistics."""
 

@@ -8,6 +8,9 @@ from attrs import frozen
 
 from spectralmc.pricing.fields import ranged, variant
 
+EPSILON = 1e-3
+"""Added to squares before modReLU and batch normalisation take their roots."""
+
 
 @final
 @frozen(kw_only=True)

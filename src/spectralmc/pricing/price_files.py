@@ -1,57 +1,105 @@
-"""Pricing a contracts file."""
+"""Tables in, and the same tables out with more columns."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import TypeAlias, final
 
-from attrs import frozen
+import numpy as np
+from attrs import evolve, frozen
 
 from effects.arrays import Array, digest
 from effects.errors import InvalidInput, StorageFailed
-from effects.program import Steps, fail, program, require
-from effects.storage import CheckWritable, ReadFile, WriteFile
-from spectralmc.pricing.contracts import from_table, number_columns
+from effects.program import Action, Steps, fail, program, require
+from effects.storage import CheckWritable, write_pieces
+from spectralmc.pricing.analysis import Figures, figures_anywhere
+from spectralmc.pricing.cells import cells_of_table
+from spectralmc.pricing.contracts import OPTIONAL_COLUMNS, from_table, number_columns
+from spectralmc.pricing.distributions import QUESTIONS, distribution_of, point_columns
 from spectralmc.pricing.pricer import Pricer, load
-from spectralmc.pricing.prices import prices_of
-from spectralmc.tables import Table, parse_table
-from spectralmc.tables.table import Column
+from spectralmc.pricing.prices import chosen_figures, figures_of
+from spectralmc.pricing.simulation import DEFAULT_PATHS
+from spectralmc.tables import Table, read_table
 from spectralmc.training.calling import ModelError
 
 FileError: TypeAlias = ModelError | StorageFailed
 
-MOST_BYTES = 4 << 30
-
 
 @final
 @frozen(eq=False)
-class PricedTable:
+class Answered:
     table: Table
-    """The given rows and columns, and `price`."""
-    prices: Column
+    """The given rows and columns, and then the figures."""
+    figures: Figures
 
     @property
     def digest(self) -> str:
-        return digest({"price": Array.of(self.prices)})
+        return digest({name: Array.of(column) for name, column in self.figures.items()})
 
 
 @program
-def price_file(pricer: Pricer, path: PurePath) -> Steps[PricedTable, FileError]:
-    data = yield from ReadFile(path, MOST_BYTES)
-    required = ("type", *number_columns(pricer.settings))
-    table = yield from require(parse_table(data, str(path), required, ("model",)))
-    if table.has("price"):
-        yield from fail(InvalidInput(str(path), "it has a column named price already: rename that"))
-    contracts, decimal_mark = yield from require(from_table(pricer.settings, table))
-    prices = yield from prices_of(pricer, contracts)
-    return PricedTable(table.with_column("price", prices, decimal_mark), prices)
+def price_file(
+    pricer: Pricer,
+    path: PurePath,
+    figures: Sequence[str] = (),
+    *,
+    simulate_outside: bool = False,
+    paths: int = DEFAULT_PATHS,
+    seed: int = 0,
+) -> Steps[Answered, FileError]:
+    settings = pricer.settings
+    names = yield from require(chosen_figures(settings, figures))
+    table = yield from read_table(path, ("type", *number_columns(settings)), OPTIONAL_COLUMNS)
+    yield from _require_free(table, [*names, *("std_error", "simulated") * simulate_outside])
+    contracts, mark = yield from require(from_table(settings, table, anywhere=simulate_outside))
+    if simulate_outside:
+        return _answered(
+            table, (yield from figures_anywhere(pricer, contracts, names, paths, seed)), mark
+        )
+    return _answered(table, (yield from figures_of(pricer, contracts, names)), mark)
 
 
 @program
-def price_file_into(
-    run_folder: PurePath, path: PurePath, out: PurePath
-) -> Steps[PricedTable, FileError]:
+def distribution_file(
+    pricer: Pricer, path: PurePath, probability: float | None = None
+) -> Steps[Answered, FileError]:
+    """`probability` stands for a column of that name."""
+    required = point_columns(pricer.settings)
+    table = yield from read_table(path, required, QUESTIONS)
+    cells = yield from require(cells_of_table(table, (*required, *QUESTIONS)))
+    if probability is not None:
+        if table.has("probability"):
+            yield from fail(InvalidInput("--probability", f"{path} has a column of that name"))
+        given = {**cells.numbers, "probability": np.full(cells.count, probability)}
+        cells = evolve(cells, numbers=given)
+    figures = yield from distribution_of(pricer, cells)
+    yield from _require_free(table, figures)
+    return _answered(table, figures, cells.decimal_mark)
+
+
+@program
+def answer_into(
+    out: PurePath, run_folder: PurePath, question: Callable[[Pricer], Action[Answered, FileError]]
+) -> Steps[Answered, FileError]:
     yield from CheckWritable(out, folder=False)
-    priced = yield from price_file((yield from load(run_folder)), path)
-    yield from WriteFile(out, priced.table.to_bytes())
-    return priced
+    answered = yield from question((yield from load(run_folder)))
+    yield from write_pieces(out, answered.table.pieces)
+    return answered
+
+
+@program
+def _require_free(table: Table, names: Iterable[str]) -> Steps[None, InvalidInput]:
+    for name in filter(table.has, names):
+        yield from fail(
+            InvalidInput(table.source, f"it has a column named {name} already: rename that")
+        )
+
+
+def _answered(table: Table, figures: Figures, decimal_mark: str) -> Answered:
+    for name, column in figures.items():
+        if column.dtype == np.bool_:
+            table = table.with_texts(name, np.where(column, "true", "false").tolist())
+        else:
+            table = table.with_column(name, column, decimal_mark)
+    return Answered(table, figures)

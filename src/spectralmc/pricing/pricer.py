@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from effects.arrays import Arrays, digest
 from effects.errors import InvalidInput
-from effects.graph import DType, TensorType
+from effects.graph import TensorType
 from effects.program import Outcome, Steps, fail, program, require
 from spectralmc.pricing.box import feature_count
+from spectralmc.pricing.inference import input_name, weight_types
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, model_of
 from spectralmc.runs.checkpoint import RECORD
@@ -62,13 +63,8 @@ def blank_network(settings: Settings) -> Outcome[MixtureNetwork, InvalidInput]:
     return build_network(settings.network, features, settings.training.shards)
 
 
-def weight_types(network: MixtureNetwork) -> dict[str, TensorType]:
-    return {n: TensorType(DType.F32, tuple(p.shape)) for n, p in network.state_dict().items()}
-
-
-def input_name(name: str) -> str:
-    """What graphs call a tensor of the `state_dict`."""
-    return f"buffer/{name}" if name.endswith("running_moments") else f"parameter/{name}"
+def types_of(settings: Settings) -> dict[str, TensorType]:
+    return weight_types(settings.network, feature_count(model_of(settings)))
 
 
 def as_inputs(weights: Arrays) -> Arrays:
@@ -93,7 +89,6 @@ def load(path: str | PathLike[str]) -> Steps[Pricer, ReadError]:
     record = str(checkpoint_path(PurePath(path), checkpoint.record.step) / RECORD)
     settings = yield from require(parse_settings(identity.configuration, record))
     pricer = pricer_at(settings, checkpoint.snapshot)
-    network = yield from require(blank_network(settings))
-    if {name: array.type for name, array in pricer.weights.items()} != weight_types(network):
+    if {name: array.type for name, array in pricer.weights.items()} != types_of(settings):
         yield from fail(Damaged(record, "the weights are not those of its network"))
     return pricer

@@ -1,80 +1,135 @@
-"""Prices from a trained pricer: a weighted sum of Black's formulas, in binary64."""
+"""Prices, implied volatilities and Greeks from a trained pricer, in binary64."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from returns.result import Failure, Success
 
-from effects.arrays import Array
-from effects.capture import Capture, CaptureError
-from effects.compute import Fetch, Infer, Place
+from effects.compute import Place
+from effects.errors import InvalidInput
 from effects.graph import DType, Graph, Value, ops
-from effects.numerics.functions import exp, log, normal_cdf
-from effects.program import Steps, program, require
-from spectralmc.pricing import box
-from spectralmc.pricing.contracts import (
-    Columns,
-    Contracts,
-    from_columns,
-    number_columns,
-)
-from spectralmc.pricing.models import MODELS
-from spectralmc.pricing.pricer import Pricer, blank_network
-from spectralmc.pricing.settings import Settings
+from effects.numerics.functions import exp
+from effects.program import Outcome, Steps, program, require
+from spectralmc.pricing.batching import Pass, batch_rows, over_rows
+from spectralmc.pricing.black import black, implied_deviation
+from spectralmc.pricing.contracts import Columns, Contracts, from_columns, number_columns
+from spectralmc.pricing.derivatives import derivatives
+from spectralmc.pricing.law import Network, Row, network_for
+from spectralmc.pricing.market import discounted_forward
+from spectralmc.pricing.pricer import Pricer, as_inputs
+from spectralmc.pricing.settings import Settings, model_of
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 
-BATCH_ROWS = (256, 8192)
-"""Rows are padded to one of these, so that any number of them needs two compiled graphs."""
+GREEKS = ("delta", "gamma", "vega", "theta", "rho")
+VARIANCES = ("v0", "xi0")
+"""Vega is by the root of these, or else by `sigma`."""
 
 
 @program
 def price(pricer: Pricer, contracts: Columns) -> Steps[Column, ModelError]:
     """The price of each contract. The columns are those of a contracts file."""
     checked = yield from require(from_columns(pricer.settings, contracts))
-    return (yield from prices_of(pricer, checked))
+    return (yield from figures_of(pricer, checked, ["price"]))["price"]
+
+
+def chosen_figures(settings: Settings, asked: Sequence[str]) -> Outcome[list[str], InvalidInput]:
+    """`price`, then the figures asked for. A group stands for those of it that the run can give."""
+    moved = _moved_columns(settings)
+    sensitivities = [name for name in moved if name not in GREEKS]
+    groups = {"greeks": GREEKS, "sensitivities": sensitivities}
+    known = ["price", "implied_vol", *GREEKS, *sensitivities, *groups]
+    chosen = ["price"]
+    for name in asked:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
+            return Failure(InvalidInput("figures", f"{name!r} is unknown ({hint})"))
+        if reason := _obstacle(settings, name):
+            return Failure(InvalidInput(name, reason))
+        chosen += [each for each in groups.get(name, [name]) if not _obstacle(settings, each)]
+    return Success(list(dict.fromkeys(chosen)))
 
 
 @program
-def prices_of(pricer: Pricer, contracts: Contracts) -> Steps[Column, ModelError]:
-    count = len(contracts)
-    rows = min((size for size in BATCH_ROWS if count <= 8 * size), default=BATCH_ROWS[-1])
-    graph = yield from _price_graph(pricer.settings, rows)
-    weights = yield from Place({f"parameter/{n}": array for n, array in pricer.weights.items()})
-    prices = np.empty(count, np.float64)
-    for start in range(0, count, rows):
-        wanted = slice(start, start + rows)
-        # `resize` fills a short batch with copies of its own rows, which are valid contracts.
-        batch = yield from Place(
-            {n: Array.of(np.resize(c[wanted], (rows, 1))) for n, c in contracts.columns.items()}
-        )
-        fetched = yield from Fetch((yield from Infer(graph, (weights, batch))))
-        prices[wanted] = fetched["price"].data[: count - start]
-    return prices
+def figures_of(
+    pricer: Pricer, contracts: Contracts, names: Sequence[str]
+) -> Steps[dict[str, Column], ModelError]:
+    """`names` come from `chosen_figures`."""
+    rows, columns = batch_rows(len(contracts)), contracts.columns
+    network = network_for(pricer.settings, list(columns), rows)
+    value = _value(network)
+    passes = [Pass(network.law_graph(), list(_readers(network, value, names)))]
+    moved = {
+        name: column for name, column in _moved_columns(pricer.settings).items() if name in names
+    }
+    directions = list(dict.fromkeys(moved.values()))
+    if directions:
+        of_law, of_value = yield from require(network.slope_graphs(value))
+        passes += [Pass(of_law, [of_value], network.direction(column)) for column in directions]
+    weights = yield from Place(as_inputs(pricer.weights))
+    found, *slopes = yield from over_rows(passes, columns, rows, [weights])
+    for name, column in moved.items():
+        slope = slopes[directions.index(column)]["slope"]
+        if name == "vega" and column in VARIANCES:
+            slope = 2 * np.sqrt(columns[column]) * slope
+        found[name] = -slope if name == "theta" else slope
+    return {name: found[name] for name in names}
 
 
-@program
-def _price_graph(settings: Settings, rows: int) -> Steps[Graph, CaptureError]:
-    model, names = MODELS[settings.model], ("sign", *number_columns(settings))
-    columns = {name: ops.placeholder(name, DType.F64, (rows, 1)) for name in names}
-    point = {name: columns[name].astype(DType.F32) for name in settings.box}
-    features = box.features(model, settings.box, point)
-    deviation = ops.sqrt(model.total_variance(columns))
-    network = yield from require(blank_network(settings))
-    captured = yield from Capture(network, (features.type, deviation.type))
-    mixture = captured.graph.apply({"argument/0": features, "argument/1": deviation})
-    weights, means, scales = (mixture[f"result/{position}"] for position in range(3))
-    values = _black(columns, deviation * ops.fma(deviation, -0.5, means), deviation * scales)
-    return Graph.of({"price": ops.reduce_sum(weights * values, -1)})
+def asset_and_cash(settings: Settings, row: Row) -> tuple[Value, Value]:
+    """The discounted forward and strike."""
+    return discounted_forward(model_of(settings), row), row["strike"] * _discount(row)
 
 
-def _black(contract: Mapping[str, Value], mean: Value, deviation: Value) -> Value:
-    """The price if log(S / F) is normal with this mean and standard deviation."""
-    sign, expiry = contract["sign"], contract["expiry"]
-    asset = contract["spot"] * exp(-contract["dividend"] * expiry)
-    cash = contract["strike"] * exp(-contract["rate"] * expiry)
-    d2 = (log(asset / cash) + mean) / deviation
-    received = asset * exp(ops.fma(0.5 * deviation, deviation, mean))
-    value = sign * (received * normal_cdf(sign * (d2 + deviation)) - cash * normal_cdf(sign * d2))
-    return ops.maximum(value, 0.0)
+def _discount(row: Row) -> Value:
+    return exp(-row["rate"] * row["expiry"])
+
+
+def _value(network: Network) -> Value:
+    row, law = network.row, network.law
+    asset, cash = asset_and_cash(network.settings, row)
+    vanilla, chance = black(row["sign"], asset, cash, law.means, law.deviations)
+    return law.expected(ops.select(row["digital"] > 0, _discount(row) * chance, vanilla))
+
+
+def _readers(network: Network, value: Value, names: Sequence[str]) -> Iterator[Graph]:
+    """The figures that need no derivative of the law."""
+    row, law = network.row, network.law
+    yield Graph.of({"price": value})
+    if "implied_vol" in names:
+        # Whatever the row's type, the option out of the money keeps the most digits.
+        asset, cash = asset_and_cash(network.settings, row)
+        sign = ops.select(cash < asset, -1.0, ops.constant(1.0, DType.F64))
+        time_value = law.expected(black(sign, asset, cash, law.means, law.deviations)[0])
+        deviation = implied_deviation(time_value, asset, cash)
+        yield Graph.of({"implied_vol": deviation / ops.sqrt(row["expiry"])})
+    if "delta" in names or "gamma" in names:
+        along_spot = {row["spot"]: ops.constant(1.0, DType.F64)}
+        delta = derivatives([value], along_spot)
+        yield Graph.of({"delta": delta[0], "gamma": derivatives(delta, along_spot)[0]})
+
+
+def _moved_columns(settings: Settings) -> Mapping[str, str]:
+    """For each figure that is a derivative through the network, the column that it is by."""
+    parameters = [name for name in number_columns(settings) if name in settings.box]
+    volatility = [name for name in (*VARIANCES, "sigma") if name in parameters]
+    return {
+        **({"vega": volatility[0]} if volatility else {}),
+        "theta": "expiry",
+        "rho": "rate",
+        **{f"d_{name}": name for name in (*parameters, "dividend") if name != "expiry"},
+    }
+
+
+def _obstacle(settings: Settings, figure: str) -> str | None:
+    column = _moved_columns(settings).get(figure)
+    if figure == "vega" and column is None:
+        return "the model has no parameter named v0, xi0 or sigma: ask for d_NAME"
+    axis = "carry" if column in ("rate", "dividend") else column
+    if axis in settings.box and len(set(settings.box[axis])) == 1:
+        return f"the run's box fixes {axis}, so the network has not learnt its effect"
+    return None

@@ -17,15 +17,15 @@ from effects.program import Steps, attempt, fail, program, require
 from effects.sharding.splitting import split
 from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
 from spectralmc.pricing.fields import recorded
+from spectralmc.pricing.inference import input_name
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.pricer import (
     WORKLOAD,
     Pricer,
     as_inputs,
     blank_network,
-    input_name,
     pricer_at,
-    weight_types,
+    types_of,
 )
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, TrainingSettings
@@ -56,7 +56,7 @@ def train(
     if stop_after is not None and stop_after < 0:
         yield from fail(InvalidInput("stop_after", f"{stop_after} is negative"))
     network = yield from require(blank_network(settings))
-    types, optimiser = weight_types(network), _optimiser(settings.training)
+    types, optimiser = types_of(settings), _optimiser(settings.training)
 
     begun = yield from counters(settings.seed)
     initial = yield from Initialise(initial_weights(types, run_key(Stream.WEIGHTS)), begun)

@@ -1,0 +1,62 @@
+"""`spectralmc distribution`."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report, refuse
+from spectralmc.cli.price import RunFolderArgument
+
+
+def distribution(
+    run_folder: RunFolderArgument,
+    points: Annotated[
+        Path, typer.Argument(metavar="POINTS.csv", help="As contracts, without type and strike.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="OUT.csv", help="For the same rows, each with its figures.")
+    ],
+    probability: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Of the lower tail: 0.01 gives the 99% value at risk."),
+    ] = None,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+) -> Report:
+    """Give the underlying's moments, density, quantiles, value at risk and expected shortfall."""
+    from spectralmc.pricing.distributions import LEAST_PROBABILITY
+    from spectralmc.pricing.price_files import answer_into, distribution_file
+    from spectralmc.running import run, unwrap
+
+    chosen = chosen_device(device, threads, instruction_set)
+    if probability is not None and not LEAST_PROBABILITY <= probability <= 1 - LEAST_PROBABILITY:
+        refuse("--probability", f"{probability} is not between 0 and 1: write 1% as 0.01")
+    question = functools.partial(distribution_file, path=points, probability=probability)
+    describing = answer_into(out, run_folder, question)
+    described = unwrap(run(describing, chosen, policy=chosen_policy(require_gpu)))
+    rows = len(described.table)
+    return Report(
+        f"Described {rows:,} distribution{'s' * (rows != 1)} on {chosen}, into {out}\n"
+        f"digest {described.digest}",
+        {
+            "digest": described.digest,
+            "rows": rows,
+            "columns": list(described.figures),
+            "device": str(chosen),
+            "out": str(out),
+        },
+    )

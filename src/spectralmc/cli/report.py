@@ -1,0 +1,70 @@
+"""`spectralmc report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectralmc.cli.options import (
+    DeviceOption,
+    InstructionSetOption,
+    RequireGpuOption,
+    ThreadsOption,
+    chosen_device,
+    chosen_policy,
+)
+from spectralmc.cli.output import Report
+from spectralmc.cli.price import RunFolderArgument
+from spectralmc.units import aligned
+
+
+def report(
+    run_folder: RunFolderArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PAGE.html", help="By default report.html in DIR.")
+    ] = None,
+    points: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=100_000,
+            help="Points to check, and the most corners: 512, or 32 against a simulation.",
+        ),
+    ] = None,
+    paths: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="For each option, if it is simulated.")
+    ] = None,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    instruction_set: InstructionSetOption = None,
+    require_gpu: RequireGpuOption = False,
+) -> Report:
+    """Check a trained pricer against an independent reference, and show it on one HTML page."""
+    from spectralmc.pricing.report.writing import write_report
+    from spectralmc.pricing.simulation import DEFAULT_PATHS
+    from spectralmc.running import run, unwrap
+
+    chosen, out = chosen_device(device, threads, instruction_set), out or run_folder / "report.html"
+    writing = write_report(run_folder.absolute(), out, points, paths or DEFAULT_PATHS)
+    findings = unwrap(run(writing, chosen, policy=chosen_policy(require_gpu)))
+    summaries = {"inside": findings.inside.summary(), "corners": findings.corners.summary()}
+    rows = [
+        [where, *(f"{x:,.3g}" if isinstance(x, float) else str(x) for x in each.values())]
+        for where, each in summaries.items()
+    ]
+    reference = "simulation" if findings.paths else "formula"
+    return Report(
+        f"{aligned(['', *summaries['inside']], rows)}\n\n"
+        f"Checked against a {reference} on {chosen}, into {out}\ndigest {findings.digest}",
+        {
+            "digest": findings.digest,
+            **summaries,
+            "reference": reference,
+            "paths": findings.paths,
+            "device": str(chosen),
+            "out": str(out),
+        },
+    )

@@ -1,0 +1,83 @@
+"""All the figures of a set of contracts, with those outside the box simulated on request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from effects.graph import DType, Graph, ops
+from effects.program import Steps, program, require
+from spectralmc.pricing.batching import Pass, batch_rows, over_rows
+from spectralmc.pricing.black import implied_deviation, time_value
+from spectralmc.pricing.contracts import Columns, Contracts, from_columns, inside_box
+from spectralmc.pricing.pricer import Pricer
+from spectralmc.pricing.prices import asset_and_cash, chosen_figures, figures_of
+from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.simulation import DEFAULT_PATHS, simulated
+from spectralmc.tables.table import Column
+from spectralmc.training.calling import ModelError
+
+Figures: TypeAlias = dict[str, NDArray[Any]]
+
+
+@program
+def analyse(
+    pricer: Pricer,
+    contracts: Columns,
+    figures: str | Sequence[str] = ("implied_vol", "greeks"),
+    *,
+    simulate_outside: bool = False,
+    paths: int = DEFAULT_PATHS,
+    seed: int = 0,
+) -> Steps[Figures, ModelError]:
+    """The column `price`, and one for each of the figures.
+
+    With `simulate_outside`, a row outside the box is simulated and has NaN for its derivatives. The
+    columns `std_error` and `simulated` then follow.
+    """
+    asked = [figures] if isinstance(figures, str) else figures
+    names = yield from require(chosen_figures(pricer.settings, asked))
+    checked = yield from require(
+        from_columns(pricer.settings, contracts, anywhere=simulate_outside)
+    )
+    if simulate_outside:
+        return (yield from figures_anywhere(pricer, checked, names, paths, seed))
+    return (yield from figures_of(pricer, checked, names))
+
+
+@program
+def figures_anywhere(
+    pricer: Pricer, contracts: Contracts, names: Sequence[str], paths: int, seed: int
+) -> Steps[Figures, ModelError]:
+    inside = inside_box(pricer.settings, contracts)
+    outside = contracts.rows(~inside)
+    estimates = yield from simulated(model_of(pricer.settings), outside, paths=paths, seed=seed)
+    by_simulation = {"price": estimates.price, "std_error": estimates.std_error}
+    if "implied_vol" in names and len(outside):
+        by_simulation["implied_vol"] = yield from implied_vols(
+            pricer.settings, outside, estimates.price
+        )
+    by_network = yield from figures_of(pricer, contracts.rows(inside), names)
+    figures = {name: np.full(len(contracts), np.nan) for name in (*names, "std_error")}
+    for rows, found in (inside, by_network), (~inside, by_simulation):
+        for name, column in found.items():
+            figures[name][rows] = column
+    return {**figures, "simulated": ~inside}
+
+
+@program
+def implied_vols(
+    settings: Settings, contracts: Contracts, prices: Column
+) -> Steps[Column, ModelError]:
+    """Of given prices. A digital's is NaN, since its price does not determine one."""
+    rows, columns = batch_rows(len(contracts)), {**contracts.columns, "given/price": prices}
+    row = {name: ops.placeholder(name, DType.F64, (rows, 1)) for name in columns}
+    asset, cash = asset_and_cash(settings, row)
+    value = time_value(row["given/price"], row["sign"], asset, cash)
+    deviation = implied_deviation(ops.select(row["digital"] > 0, 0, value), asset, cash)
+    graph = Graph.of({"implied_vol": deviation / ops.sqrt(row["expiry"])})
+    (found,) = yield from over_rows([Pass(None, [graph])], columns, rows)
+    return found["implied_vol"]

@@ -1,0 +1,1 @@
+"""One HTML page on how well a pricer has learnt its model."""
