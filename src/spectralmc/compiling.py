@@ -41,7 +41,9 @@ def compile_for(
         rehearsed = drive(program, rehearsing(plans))
     if isinstance(rehearsed, Failure):
         return rehearsed
-    return answered(lambda: _compiled(plans, vendor, architecture), ToolchainUnavailable)
+    return answered(
+        lambda: _compiled(plans, vendor, architecture), ToolchainUnavailable | InvalidInput
+    )
 
 
 def _compiled(plans: list[Plan], vendor: Vendor, architecture: str) -> Compiled:

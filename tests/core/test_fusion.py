@@ -48,6 +48,17 @@ def test_an_update_that_waits_for_a_check_is_still_one_kernel():
     assert calls == 3 and scratch_bytes < 2 * X.type.size_bytes
 
 
+def test_transpositions_that_cancel_do_not_part_kernels():
+    assert planned(y=W - ops.transpose(ops.transpose(ops.matmul(X, X)))) == (1, 0)
+
+
+def test_picked_weights_are_not_copied():
+    experts = ops.take(
+        ops.placeholder("all", DType.BF16, (9, 200, 200)), ops.placeholder("e", DType.I32, (5,))
+    )
+    assert planned(y=ops.matmul(ops.reshape(X, (5, 40, 200)), experts.astype(DType.F32))) == (1, 0)
+
+
 def test_a_softmax_is_one_pass():
     weights = tanh(X - ops.reduce_max(X, 1, keepdims=True))
     assert planned(y=weights / ops.reduce_sum(weights, 1, keepdims=True)) == (1, 0)

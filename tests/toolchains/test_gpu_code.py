@@ -6,6 +6,8 @@ import pytest
 from toolchains import inspection
 from typer.testing import CliRunner
 
+from effects.compute import Infer
+from effects.graph import Graph, ops
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.gpu.vendors import vendor_for
 from spectralmc import compiling
@@ -102,3 +104,9 @@ def test_an_architecture_that_the_compiler_lacks_is_refused(architecture):
     result = CliRunner().invoke(app, command, catch_exceptions=False)
     assert result.exit_code == 2
     assert "arch" in result.stderr or architecture in result.stderr
+
+
+def test_a_launch_that_is_too_large_for_rocm_is_refused():
+    ends = ops.loop(3, [ops.iota(1 << 32)], lambda _, x: [x * x])
+    refused = compiling.compile_for(Infer(Graph.of({"ends": ends[0]})), "gfx942")
+    assert "4,294,967,296 threads, which is more than ROCm can launch" in str(refused.failure())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TypeAlias, final
 
 from attrs import frozen
@@ -37,6 +38,15 @@ class Dataflow:
     stored: frozenset[int]
     depths: Sequence[int]
     """For each value, the most folds and products on a path that ends in it."""
+
+    @cached_property
+    def loop_results(self) -> dict[int, list[int]]:
+        """The stored results of each loop, by its counter."""
+        results: dict[int, list[int]] = defaultdict(list)
+        for position in sorted(self.stored):
+            if isinstance(self.equations[position].primitive, p.Loop):
+                results[self.equations[position].operands[0]].append(position)
+        return results
 
 
 def analyse(graph: Graph, in_place: frozenset[str]) -> Dataflow:

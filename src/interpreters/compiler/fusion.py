@@ -135,8 +135,7 @@ def _own_groups(flow: Dataflow, position: int) -> Iterator[Group]:
     elif not isinstance(primitive, p.Concatenate):
         values = [position]
         if isinstance(primitive, p.Loop):
-            loops = (at for at in flow.stored if isinstance(equations[at].primitive, p.Loop))
-            values = sorted(at for at in loops if equations[at].operands == operands)
+            values = flow.loop_results[operands[0]]
         group = Group(equation.type.count, None, [Write(value) for value in values])
         yield _traced(flow, group, list(operands_in_step(equations, position)))
 

@@ -15,6 +15,7 @@ from effects.graph.primitives import Pointwise
 from effects.graph.types import CANONICAL_NAN
 from effects.graph.value import apply, constant_number
 from interpreters.compiler import halves
+from interpreters.compiler.index import Axis, Index, strided
 from interpreters.compiler.sorting import merge_sort
 
 
@@ -89,6 +90,8 @@ def _legal(value: Value) -> Value:
             return ops.select(x < 0, -x, x) if dtype.is_signed else x
         case p.Convert():
             return _conversion(operands[0], dtype)
+        case p.View() if (source := _viewed_in_order(value)) is not None:
+            return ops.reshape(source, value.shape)
         case p.Argsort():
             return merge_sort(operands[0])
         case p.Product() if operands[0].type.count == 0:
@@ -99,6 +102,18 @@ def _legal(value: Value) -> Value:
             return ops.concatenate([piece for piece in operands if piece.type.count], axis)
         case _:
             return value
+
+
+def _viewed_in_order(view: Value) -> Value | None:
+    """What lies behind views that undo each other, like the two around a weight's gradient."""
+    elements = Index.of(Axis("i", view.type.count))
+    position, source, found = elements, view, None
+    while isinstance(step := source.primitive, p.View):
+        position = strided(position, step.shape, step.strides) + step.offset
+        (source,) = source.operands
+        if position == elements and source.type.count == view.type.count:
+            found = source
+    return None if found is view.operands[0] else found
 
 
 def _division(operation: Pointwise, dividend: Value, divisor: Value) -> Value:

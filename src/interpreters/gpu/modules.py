@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from effects.errors import InvalidInput
 from interpreters.compiled import compile_modules, kernel_name
 from interpreters.compiler.plan import Plan
 from interpreters.gpu.toolchain import GpuCompiler
+from interpreters.refusal import Refusal
 from interpreters.render.gpu import GpuKernel, module_source, render
 
 _render = functools.lru_cache(maxsize=4096)(render)
@@ -21,6 +23,13 @@ def compile_plan(
         return compiler.code(module_source(compiler.vendor.dialect, definitions), architecture)
 
     kernels = [_render(call.kernel) for call in plan.calls]
+    for kernel in kernels:
+        blocks = max(kernel.blocks, kernel.adding_blocks)
+        if blocks >= 1 << 31 or blocks * kernel.threads > compiler.vendor.most_threads:
+            reason = f"it needs {blocks * kernel.threads:,} threads, which is more than"
+            raise Refusal(
+                InvalidInput("a tensor", f"{reason} {compiler.vendor.name} can launch at once")
+            )
     modules = compile_modules((kernel.definition for kernel in kernels), build)
     names = [kernel_name(kernel.definition) for kernel in kernels]
     return [(kernel, name, modules[name]) for kernel, name in zip(kernels, names, strict=True)]

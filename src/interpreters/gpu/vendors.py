@@ -36,6 +36,8 @@ class Vendor:
     """Python packages that may carry the libraries, each with a pattern for the folder inside."""
     root_variables: tuple[str, ...]
     default_root: str
+    most_threads: int
+    """In one launch."""
     remedy: str
 
 
@@ -65,6 +67,7 @@ CUDA = Vendor(
     package_folders=(("nvidia", "*/lib"),),
     root_variables=("CUDA_HOME", "CUDA_PATH"),
     default_root="/usr/local/cuda",
+    most_threads=1 << 41,
     remedy="install a CUDA build of torch, or `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME",
 )
 
@@ -100,6 +103,7 @@ ROCM = Vendor(
     package_folders=(("torch", "lib"), ("_rocm_sdk_core", "lib")),
     root_variables=("ROCM_PATH",),
     default_root="/opt/rocm",
+    most_threads=(1 << 32) - 1,
     remedy="install a ROCm build of torch, or set ROCM_PATH to a ROCm installation",
 )
 
