@@ -1,0 +1,93 @@
+"""The sampler against a statement of it that sorts."""
+
+import numpy as np
+import pytest
+from llm.llm_support import VOCABULARY, on_host
+from scipy import stats
+
+import spectralmc as smc
+from spectralmc.llm import Sampling
+from spectralmc.llm.reading import Unusable
+from spectralmc.llm.sampling import Draw, choose, plain_sampling, stream_of
+
+LOGITS = np.array([0.5, -1, 2, -0.0, 1.25, -3, 0.0, 1.25, -30, 1.5, -0.25], np.float32)
+
+
+def choosing(logits, draws):
+    placed = smc.Place({"logits": smc.Array.of(np.asarray(logits, np.float32))})
+    return placed.bind(lambda held: choose(held, draws))
+
+
+def expected_shares(sampling):
+    weights = np.exp(LOGITS.astype(float) / sampling.temperature)
+    if sampling.top_k:
+        weights[np.sort(LOGITS)[::-1][: sampling.top_k][-1] > LOGITS] = 0
+    above = np.array([weights[each < LOGITS].sum() for each in LOGITS])
+    weights[(above >= sampling.top_p * weights.sum()) & (above > 0)] = 0
+    return weights / weights.sum()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 1},
+        {"temperature": 0.4},
+        {"temperature": 2, "top_k": 3},
+        {"temperature": 2, "top_k": 6},
+        {"temperature": 1, "top_p": 0.5},
+        {"temperature": 3, "top_k": 9, "top_p": 0.95},
+        {"temperature": 1, "top_k": 1000},
+    ],
+)
+def test_tokens_follow_their_distribution(settings):
+    sampling, count = Sampling(**settings), 3000
+    draws = [Draw(sampling, stream=n % 50, position=n // 50) for n in range(count)]
+    tokens = [each.token for each in on_host(choosing([LOGITS] * count, draws))]
+    found, shares = np.bincount(tokens, minlength=len(LOGITS)), expected_shares(sampling)
+    possible = shares > 1e-9
+    assert not found[~possible].any()
+    assert stats.chisquare(found[possible], count * shares[possible]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 1e-60}, {"temperature": 1e-30}, {"temperature": 9, "top_p": 0}]
+)
+def test_extreme_settings_take_the_likeliest(settings):
+    draws = [Draw(Sampling(**settings), 0, n) for n in range(20)]
+    assert {each.token for each in on_host(choosing([LOGITS] * 20, draws))} == {2}
+
+
+def test_the_lowest_id_wins_a_tie_and_broken_rows_are_marked():
+    rows = [[1, 3, 3], [0, np.nan, 1], [np.inf, 0, 0], [0, -np.inf, 0]]
+    chosen = on_host(choosing(rows, [Draw(Sampling(), 0, 0)] * 4))
+    assert chosen[0].token == 1
+    assert [each.finite for each in chosen] == [True, False, False, False]
+
+
+def test_a_row_does_not_depend_on_what_the_others_ask_for(run):
+    logits = 3 * np.random.default_rng(0).standard_normal((4, VOCABULARY))
+    others = [
+        {},
+        {"temperature": 2},
+        {"temperature": 2, "top_k": 5},
+        {"temperature": 2, "top_p": 0.6},
+    ]
+    for position in range(4):
+        draws = [Draw(Sampling(**each), stream_of([7]), position) for each in others]
+        alone = [
+            on_host(choosing([row], [draw]))[0] for row, draw in zip(logits, draws, strict=True)
+        ]
+        assert run(choosing(logits, draws)) == alone
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("max_tokens", each) for each in (0, 2.0, True, "5", 1 << 31)),
+        *(("temperature", each) for each in (-1, float("nan"), float("inf"), None, 10**400)),
+        *(("top_p", 1.5), ("top_k", -1), ("seed", -1), ("seed", 1 << 64)),
+    ],
+)
+def test_bad_settings_are_named(name, value):
+    with pytest.raises(Unusable, match=f"^{name} is"):
+        plain_sampling(Sampling(**{name: value}))

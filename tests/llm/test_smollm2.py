@@ -1,0 +1,83 @@
+"""The real SmolLM2-135M-Instruct."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from llm.llm_support import assert_close
+from support import assert_same_bytes
+
+from spectralmc import llm
+
+pytestmark = pytest.mark.models
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROOT = Path(__file__).parents[2]
+TEXTS = [
+    "The quick brown fox doesn't jump over 1,234.5 lazy dogs.",
+    "Größere Änderungen in 2024: naïve façades, é and e\u0301.",
+    "Быстрая бурая лиса. 敏捷的棕色狐狸。すばやい茶色の狐。빠른 여우",
+    "الثعلب البني السريع ١٢٣ שועל מהיר तेज़ लोमड़ी จิ้งจอก",
+    "def f(x):\n\treturn  x**2  # 🙂👩‍👩‍👧\r\n\n<|im_end|>",
+    "a  1\n\n2.   3½ ²",
+]
+
+
+@pytest.fixture(scope="module")
+def smol(run):
+    return run(llm.load(NAME))
+
+
+@pytest.fixture(scope="module")
+def tokeniser():
+    return transformers.AutoTokenizer.from_pretrained(NAME)
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_token_ids(run, smol, tokeniser, text):
+    tokens = run(llm.encode(smol, text))
+    assert list(tokens) == tokeniser.encode(text)
+    assert run(llm.decode(smol, [tokens], special=True)) == [text]
+
+
+def test_the_token_ids_of_chats(run, smol, tokeniser):
+    roles = ["system", *["user", "assistant"] * 3]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, TEXTS, strict=False)]
+    for chat in messages, messages[1:]:
+        theirs = tokeniser.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+        assert list(run(llm.encode(smol, llm.Chat(chat)))) == theirs
+
+
+def test_logits_agree_with_transformers_and_with_themselves(run, smol):
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+    prompt, sampling = " ".join(TEXTS), llm.Sampling(max_tokens=12)
+    made = run(llm.generate(smol, prompt, sampling, logits=True))
+    tokens = made.prompt_tokens + made.tokens
+    [read] = run(llm.score(smol, [llm.Passage(tokens)], logits=True))
+    assert_close(read.logits, theirs.requires_grad_(False), tokens[:-1])
+    assert_same_bytes(read.logits[-len(made.tokens) :], made.logits)
+
+    requests = [llm.Request(each, sampling) for each in (TEXTS[0], prompt, TEXTS[1])]
+    assert run(llm.generate_batch(smol, requests, digest=True))[1].unwrap() == made
+
+
+def test_a_sensible_chat(run, smol):
+    sampling = llm.Sampling(max_tokens=30)
+    first = run(llm.chat(smol, "What is the capital of France?", None, sampling))
+    assert (first.completion.text, first.completion.finish) == (
+        "The capital of France is Paris.",
+        "stop",
+    )
+    second = run(llm.chat(smol, "And of Italy?", first, sampling))
+    assert "Rome" in second.completion.text
+    assert second.reused_tokens == len(first.completion.prompt_tokens + first.completion.tokens) - 1
+
+
+def test_the_example(device, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr(sys, "argv", ["rollouts.py", "--device", str(device)])
+    runpy.run_path(str(ROOT / "examples" / "rollouts.py"), run_name="__main__")
+    assert capsys.readouterr().out.endswith("same logits when scored: 4 of 4\n")
