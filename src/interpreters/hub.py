@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from interpreters.refusal import Refusal, answered
 
 _RENDERER = Path(__file__).with_name("template_process.py")
 _MOST_STOPS = 3
-"""A template that has hit a limit this often is not tried on the remaining cases."""
+"""A template that has hit a limit this often in a row is not tried on the remaining cases."""
 
 
 def perform(effect: HubEffect, *, dry: bool) -> Reply:
@@ -57,9 +58,7 @@ def _render(effect: RenderTemplate) -> list[str | InvalidInput]:
     cases = [json.dumps([variables, date.isoformat()]) for variables, date in effect.cases]
     stopped = InvalidInput("the chat template", "it went past its limit of time or memory")
     texts: list[str | InvalidInput] = []
-    for _ in range(_MOST_STOPS):
-        if len(texts) == len(cases):
-            break
+    while len(texts) < len(cases) and texts[-_MOST_STOPS:] != [stopped] * _MOST_STOPS:
         for text, fault in _answers([json.dumps(effect.template), *cases[len(texts) :]]):
             texts.append(text if fault is None else InvalidInput("the chat template", fault))
         if len(texts) < len(cases):
@@ -69,8 +68,11 @@ def _render(effect: RenderTemplate) -> list[str | InvalidInput]:
 
 def _answers(lines: list[str]) -> list[tuple[str, str | None]]:
     command = [sys.executable, "-P", str(_RENDERER)]
+    repeatable = os.environ | {"PYTHONHASHSEED": "0", "TZ": "UTC"}
     try:
-        ended = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+        ended = subprocess.run(
+            command, input="\n".join(lines), env=repeatable, capture_output=True, text=True
+        )
     except OSError as error:
         raise Refusal(ToolchainUnavailable(sys.executable, str(error))) from error
     answers = ended.stdout.split("\n")[:-1]

@@ -76,10 +76,11 @@ def _limit(kind: int, most: int) -> None:
 
 def main() -> None:
     _limit(resource.RLIMIT_AS, MOST_MEMORY_BYTES)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)  # it ends the process, even inside C code
     source = json.loads(sys.stdin.readline())
     print("ready", flush=True)
     for case in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)  # unhandled, so it stops C code too
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         try:
             answer = [_rendered(source, case), None]
         except MemoryError:

@@ -17,7 +17,6 @@ import spectralmc as smc
 from effects.process import MeasureRoom
 from spectralmc import llm
 from spectralmc.benchmarks.llm_shapes import GPT_OSS_120B
-from spectralmc.llm.config import config_of
 from spectralmc.llm.folder import open_folder
 
 COMMIT = "ab" * 20
@@ -132,12 +131,6 @@ def test_a_model_too_large_is_refused_from_its_config_alone(tmp_path):
 def test_a_prompt_past_the_context_is_refused_before_loading(folder):
     assert "context length of 2,048" in refusal(llm.generate(folder, "x" * 2048))
     assert "context length of 2,048" in refusal(llm.score(folder, [llm.Passage("x" * 2049)]))
-
-
-def test_yarn_lengthens_the_context():
-    rope = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
-    shape = GPT_OSS_120B | {"max_position_embeddings": 32768, "rope_scaling": rope}
-    assert config_of(shape).context == 131072
 
 
 def test_free_memory_is_known_except_in_a_dry_run(run, folder):

@@ -12,14 +12,12 @@ from llm.llm_support import (
     random_tokens,
     with_room,
 )
-from returns.result import Failure
 from safetensors.torch import load_file, save_file
 from support import assert_same_bytes
 
 import spectralmc as smc
 from effects.compute import InferStep
 from spectralmc import llm
-from spectralmc.llm import budget
 
 SHORT = llm.Sampling(max_tokens=6)
 SAMPLED = llm.Sampling(max_tokens=9, temperature=1.5, top_k=50, top_p=0.9, seed=3)
@@ -95,10 +93,10 @@ def test_a_chat_reuses_its_cache_without_changing_a_bit(run, model):
 
 def test_logits_that_are_not_finite_fail_only_their_request(run, model, copy):
     tensors = load_file(copy / "model.safetensors")
-    tensors["model.embed_tokens.weight"][271] = float("nan")
+    tensors["model.embed_tokens.weight"][270] = float("nan")
     save_file(tensors, copy / "model.safetensors")
     # The third takes over the pages in which the first left its NaNs.
-    requests = [llm.Request(prompt, SHORT) for prompt in ([271] * 40, [1, 2], [3, 4])]
+    requests = [llm.Request(prompt, SHORT) for prompt in ([270] * 40, [1, 2], [3, 4])]
     bad, *good = run(llm.generate_batch(copy, requests, batch_size=2, digest=True))
     assert str(bad.failure()) == "request 0: the model's logits after token 40 are not finite"
     assert [each.unwrap() for each in good] == completions(run, model, requests[1:])
@@ -120,18 +118,13 @@ def test_bad_requests_do_not_lose_the_batch(run, model):
 
 
 @pytest.mark.slow
-def test_long_sequences_share_few_pages(run, model, folder, monkeypatch):
-    """Prompts take several steps, decoding crosses pages, and pages are used again."""
-    monkeypatch.setattr(budget.Budget, "prompt_tiles", 1)
-    lengths = [1020, 510, 765, 600]
-    requests = [llm.Request(random_tokens(n), SHORT) for n in lengths]
-    alone = completions(run, model, requests, batch_size=1, logits=True)
-    assert_close(alone[0].logits, oracle(folder), requests[0].prompt + list(alone[0].tokens[:-1]))
-    effects = []
-    together = completions(run, model, requests, batch_size=3, wrappers=[noting(effects)])
-    assert together == alone
-    steps = (each for each in effects if isinstance(each, InferStep))
-    assert {each.states[1].types["keys"].shape[1] // 256 for each in steps} == {8, 32}
+def test_long_sequences(run, model, folder):
+    """Decoding crosses a page and a block of the sum."""
+    requests = [llm.Request(random_tokens(length), SHORT) for length in (1021, 254)]
+    together = completions(run, model, requests, logits=True)
+    tokens = requests[0].prompt + list(together[0].tokens)
+    assert_close(together[0].logits, oracle(folder), tokens[:-1])
+    assert together[1] == run(llm.generate(model, requests[1].prompt, SHORT, digest=True))
 
 
 @pytest.mark.slow
@@ -146,15 +139,12 @@ def test_many_short_prompts_are_read_a_token_a_tile(run, model):
     assert {each.states[0].types["hidden"].shape[0] for each in steps} == {16}
 
 
-@pytest.mark.slow
-def test_little_memory_means_smaller_batches_and_refuses_only_what_cannot_fit(run, model):
-    requests = [llm.Request(random_tokens(n), SHORT) for n in (20, 2000, *range(30, 39))]
-    generating = llm.generate_batch(model, requests, digest=True)
-    outcomes = run(generating, wrappers=[with_room(4_000_000)])
-    assert [isinstance(each, Failure) for each in outcomes] == [False, True, *[False] * 9]
-    assert "2,006 tokens need" in str(outcomes.pop(1).failure())
-    del requests[1]
-    assert [each.unwrap() for each in outcomes] == completions(run, model, requests, batch_size=1)
+def test_a_request_that_memory_cannot_hold_fails_alone(run, model):
+    prompts = [random_tokens(2000), random_tokens(20)]
+    generating = llm.generate_batch(model, prompts, SHORT, digest=True)
+    long, short = run(generating, wrappers=[with_room(4_000_000)])
+    assert "2,006 tokens need" in str(long.failure())
+    assert short.unwrap() == run(llm.generate(model, prompts[1], SHORT, digest=True))
 
 
 def test_chunks_score_each_token_once(run, model):

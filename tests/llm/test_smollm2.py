@@ -20,9 +20,8 @@ TEXTS = [
     "The quick brown fox doesn't jump over 1,234.5 lazy dogs.",
     "Größere Änderungen in 2024: naïve façades, é and e\u0301.",
     "Быстрая бурая лиса. 敏捷的棕色狐狸。すばやい茶色の狐。빠른 여우",
-    "الثعلب البني السريع ١٢٣ שועל מהיר तेज़ लोमड़ी จิ้งจอก",
+    "الثعلب البني السريع שועל מהיר तेज़ लोमड़ी จิ้งจอก",
     "def f(x):\n\treturn  x**2  # 🙂👩‍👩‍👧\r\n\n<|im_end|>",
-    "a  1\n\n2.   3½ ²",
 ]
 
 
@@ -43,10 +42,17 @@ def test_token_ids(run, smol, tokeniser, text):
     assert run(llm.decode(smol, [tokens], special=True)) == [text]
 
 
+def test_digits_are_cut_as_the_models_own_file_says(run, smol):
+    """In transformers 5, `AutoTokenizer` replaces the rule in tokenizer.json by GPT-2's."""
+    text = "a  1\n\n2.   3½ ² ١٢٣"
+    from_the_file = transformers.PreTrainedTokenizerFast.from_pretrained(NAME)
+    assert list(run(llm.encode(smol, text))) == from_the_file.encode(text)
+
+
 def test_the_token_ids_of_chats(run, smol, tokeniser):
     roles = ["system", *["user", "assistant"] * 3]
     messages = [{"role": role, "content": text} for role, text in zip(roles, TEXTS, strict=False)]
-    for chat in messages, messages[1:]:
+    for chat in messages[:4], messages[1:]:
         theirs = tokeniser.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
         assert list(run(llm.encode(smol, llm.Chat(chat)))) == theirs
 

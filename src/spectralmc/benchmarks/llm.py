@@ -86,11 +86,11 @@ def decoding(
         @torch.inference_mode()
         def step(number: int) -> None:
             nonlocal output
-            cache = output.past_key_values
+            cache = output.cache
             # Its trial steps are taken back, so that both sides see the same lengths.
             if (surplus := cache.get_seq_length() - PROMPT_TOKENS - max(number - 1, 0)) > 0:
                 cache.crop(-surplus)
-            output = model(output.logits.argmax(-1), past_key_values=cache)
+            output = model(output.logits.argmax(-1), cache=cache)
 
         return step
 

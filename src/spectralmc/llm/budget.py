@@ -19,13 +19,14 @@ Window: TypeAlias = int | None
 
 SPAN = 64
 """The tokens in a tile of a prompt."""
-LOGIT_ROWS = 512
-"""The most rows of logits at a time."""
 
 _CPU_TILES, _GPU_TILES = 16, 64
 _CPU_BATCH, _GPU_BATCH = 16, 512
 _MOST_WORKING_BYTES = 8 << 30
 _SMALL_POOLS = 8, 32
+_LOGIT_ROWS = 512, 128, 16, 1
+_BYTES_A_LOGIT = 3 * DType.F32.size
+"""With the sampler's weights and ranks."""
 
 
 @final
@@ -50,6 +51,12 @@ class Budget:
         free = self.room.free_bytes
         return _MOST_WORKING_BYTES if free is None else min(_MOST_WORKING_BYTES, free // 4)
 
+    @property
+    def logit_rows(self) -> int:
+        """The most at a time."""
+        affordable = self.step_bytes // (self.architecture.vocabulary * _BYTES_A_LOGIT)
+        return next(rows for rows in _LOGIT_ROWS if rows <= max(affordable, 1))
+
     def demand(self, lengths: Sequence[int]) -> dict[Window, int]:
         """The most pages that sequences of these final lengths can hold at once, for each pool."""
         whole = [-(-length // PAGE) for length in lengths]
@@ -66,8 +73,7 @@ class Budget:
         architecture = self.architecture
         cache = page_bytes(architecture) * sum(pools[window] for window in architecture.windows)
         step = max(self.step_bytes, working_bytes(architecture, 1, SPAN, max(lengths)))
-        logits = 3 * LOGIT_ROWS * architecture.vocabulary * DType.F32.size
-        return cache + step + min(logits, self.step_bytes)
+        return cache + step + self.logit_rows * architecture.vocabulary * _BYTES_A_LOGIT
 
     def holds(self, length: int) -> bool:
         return self._affords([length], self.demand([length]))

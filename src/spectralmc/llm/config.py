@@ -139,8 +139,6 @@ def config_of(document: Mapping[str, Any]) -> Config:
     architecture = _architecture(settings, family)
     context = settings.count("max_position_embeddings")
     rotary = _rotary(settings, family, architecture.head_width, context)
-    if isinstance(yarn := rotary.scaling, Yarn):
-        context = max(context, min(int(yarn.factor * yarn.original_context), MOST_EXTENT))
     config = Config(
         architecture=architecture,
         rotary=rotary,

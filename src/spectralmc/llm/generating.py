@@ -60,16 +60,23 @@ def generate(
 @program
 def generate_batch(
     model: Model | Source,
-    requests: Sequence[Request],
+    requests: Sequence[Request | Prompt],
+    sampling: Sampling = GREEDY,
     *,
     batch_size: int | None = None,
     digest: bool = False,
     logits: bool = False,
 ) -> Steps[list[Outcome[Completion, InvalidInput]], LlmError]:
-    """For each request, what `generate` would give it. Up to `batch_size` run at a time."""
+    """For each request, what `generate` would give it. Up to `batch_size` run at a time.
+
+    `sampling` is for those that are bare prompts.
+    """
+    if isinstance(requests, str):
+        raise TypeError("expected a sequence of requests, received one text")
     yield from require(usable_batch_size(batch_size))
     folder = yield from folder_of(model)
-    jobs = yield from jobs_for(folder, requests)
+    asked = [each if isinstance(each, Request) else Request(each, sampling) for each in requests]
+    jobs = yield from jobs_for(folder, asked)
     results: list[Completion | Unusable | Job] = list(jobs)
     if sound := {number: job for number, job in enumerate(jobs) if isinstance(job, Job)}:
         weights, numbers = (yield from weights_of(folder, model)), list(sound)

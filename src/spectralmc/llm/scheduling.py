@@ -18,7 +18,7 @@ from effects.layers.paging import PAGE
 from effects.process import MeasureRoom
 from effects.program import Steps, program
 from spectralmc.llm import stepping
-from spectralmc.llm.budget import LOGIT_ROWS, SPAN, Budget, Window
+from spectralmc.llm.budget import SPAN, Budget, Window
 from spectralmc.llm.jobs import Job, Logits, Run
 from spectralmc.llm.sampling import choose
 from spectralmc.llm.stepping import StepError, Tile
@@ -137,8 +137,9 @@ class Scheduler:
             for number, (run, positions) in enumerate(pieces)
             for position in range(max(positions.start, run.job.first - 1), positions.stop)
         ]
-        for start in range(0, len(rows), LOGIT_ROWS):
-            yield from self._choose(hidden, rows[start : start + LOGIT_ROWS])
+        most = self._budget.logit_rows
+        for start in range(0, len(rows), most):
+            yield from self._choose(hidden, rows[start : start + most])
         for run, positions in pieces:
             run.cached = positions.stop
             self._release(run)
@@ -202,7 +203,7 @@ class Scheduler:
             cost = stepping.working_bytes(budget.architecture, len(pieces), span, longest)
             if cost <= budget.step_bytes:
                 break
-            del pieces[stepping.padded(len(pieces)) // 2 :]
+            del pieces[1 << (len(pieces) - 1).bit_length() - 1 :]  # to the power of two below
         return pieces
 
     def _tile(self, run: Run, positions: range) -> Tile:

@@ -53,7 +53,7 @@ class Scores:
 @program
 def score(
     model: Model | Source,
-    passages: Sequence[Passage],
+    texts: Sequence[Passage | str | Sequence[int]],
     *,
     chunk: int | None = None,
     batch_size: int | None = None,
@@ -65,6 +65,9 @@ def score(
     With `chunk`, a longer passage is read that many tokens at a time. Each chunk starts afresh from
     the last token of the one before.
     """
+    if isinstance(texts, str):
+        raise TypeError("expected a sequence of passages, received one text")
+    passages = [each if isinstance(each, Passage) else Passage(each) for each in texts]
     yield from require(usable_batch_size(batch_size))
     folder = yield from folder_of(model)
     context = folder.config.context
