@@ -93,7 +93,7 @@ def test_tum_and_euroc_files_against_the_oracles(command, device, tmp_path):
         for t, row in zip(poses, pose, strict=True)
     )
     stamps, rates = EPOCH + 10_000_001 + 5_000_192 * np.arange(400), random.normal(size=400)
-    euroc = pd.DataFrame({"#timestamp [ns]": stamps, "w_x [rad s^-1]": rates}).to_csv(index=False)
+    euroc = pd.DataFrame({"#timestamp": stamps, "w_x [rad s^-1]": rates}).to_csv(index=False)
     files = {"pose/data.txt": tum, "imu0/data.csv": euroc}
     settings = """
         [streams.pose]
@@ -141,18 +141,19 @@ def test_tum_and_euroc_files_against_the_oracles(command, device, tmp_path):
 
 
 def test_every_format_holds_the_same_numbers_and_gaps(command, tmp_path):
-    files = {"imu.csv": IMU, "arm.parquet": parquet(t=[10, 30], q=[[1.0, 2.0], [3.0, 6.0]])}
+    arm = {"t": [10, 30], "task": ["lift", "lift"], "state.q": [[1.0, 2.0], [3.0, 6.0]]}
+    files = {"imu.csv": IMU, "arm.parquet": parquet(**arm)}
     options = "--clock imu --span all --time-unit ms --json"
     outs = "o.csv", "o.parquet", "o.safetensors"
     assert len({json.loads(command(files, options, out=out).stdout)["digest"] for out in outs}) == 1
     assert (tmp_path / "o.csv").read_text().splitlines() == [
-        "time_ns,imu.x,imu.y,arm.q[0],arm.q[1]",
+        "time_ns,imu.x,imu.y,arm.state.q[0],arm.state.q[1]",
         "0,1.5,10.0,,",
         "20000000,2.5,30.0,2.0,4.0",
         "40000000,0.5,-10.0,,",
     ]
     expected = pd.read_csv("o.csv")
-    assert pq.read_table("o.parquet")["arm.q[1]"].to_pylist() == [None, 4, None]
+    assert pq.read_table("o.parquet")["arm.state.q[1]"].to_pylist() == [None, 4, None]
     pd.testing.assert_frame_equal(pd.read_parquet("o.parquet"), expected)
     tensors = pd.DataFrame(safetensors.numpy.load_file("o.safetensors"))
     pd.testing.assert_frame_equal(tensors, expected, check_like=True)
@@ -180,7 +181,7 @@ def test_likely_mistakes_are_warned_of(command, caplog):
         (IMU + "50,1,inf\n", "--rate 1", "line 5, column y: 'inf' is not a finite number"),
         (IMU.replace("1.5", "1.5."), "--rate 1", "line 2, column x: '1.5.' is not a finite"),
         ("t,x\n1,2\n", "--rate 1", "nothing says what unit t is in"),
-        (f"t,x\n{EPOCH},2\n", "--rate 1 --time-unit us", "does not fit int64 nanoseconds"),
+        (f"t,x\n{EPOCH // 1000},2\n", "--rate 1 --time-unit ms", "does not fit int64 nanoseconds"),
         ("t_ns,x\n" + "1.40364E+18,2\n" * 3, "--rate 1", "Did a spreadsheet round them?"),
         ("t_s,x,x\n1,2,3\n", "--rate 1", "the column x occurs 2 times"),
         ("t_s,x\n", "--rate 1", "no row with a time and a value"),
@@ -229,6 +230,14 @@ def test_bad_settings_are_refused(command, settings, message):
     result = command(IMU, settings=settings)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_a_damaged_parquet_file_is_read_or_refused(command):
+    data, statuses = parquet(t_s=[1, 2], x=[[1.0, 2.0], [3.0, None]]), set()
+    for at in range(4, len(data), 11):
+        damaged = data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :]
+        statuses.add(command(damaged, "--clock imu").exit_code)
+    assert statuses == {0, 2}
 
 
 def test_an_interrupted_write_keeps_the_old_file(command, tmp_path, monkeypatch):

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from effects.arrays import Array, digest
 from effects.compute import ComputeError, Place, Resident, TransferError
-from effects.errors import InvalidInput
+from effects.devices import Pageable
+from effects.errors import InvalidInput, OutOfMemory
 from effects.graph import Graph
 from effects.program import Steps, fail, program
 from spectralmc.graphs import evaluate
@@ -119,8 +120,12 @@ def resampled(batch: Batch) -> Steps[tuple[Array, Flags], AlignError]:
     given = [source.episodes.values for source in batch.sources]
     dtype = result_type([each.dtype for each in given])
     episodes, rows = batch.times.shape
-    values = np.empty((episodes, rows, sum(each.data.shape[1] for each in given)), dtype.numpy)
-    valid = np.empty((episodes, rows, len(given)), np.bool_)
+    columns = sum(each.data.shape[1] for each in given)
+    try:
+        values = np.empty((episodes, rows, columns), dtype.numpy)
+        valid = np.empty((episodes, rows, len(given)), np.bool_)
+    except MemoryError:
+        yield from fail(OutOfMemory(Pageable(), episodes * rows * columns * dtype.size))
     shape = (bucket(episodes), min(bucket(rows, FEWEST_ROWS), WINDOW_ROWS))
     for number, window in enumerate(batch.windows(WINDOW_ROWS)):
         found = yield from evaluate(*window.packed(shape, ("values", "valid")))

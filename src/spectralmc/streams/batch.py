@@ -132,6 +132,9 @@ def batch_of(
         wanted = given.each() * (1 if given.batched else len(like))
     # Padded times keep their shape, which a training step was compiled for.
     rows = max(*map(len, wanted), getattr(times, "shape", (0,))[-1])
+    if (total := rows * len(wanted)) > MOST_ROWS:
+        reason = f"there are {total:,} rows, and the limit is {MOST_ROWS:,}"
+        yield from fail(InvalidInput("target", reason))
     stacked = [_padded(each, (rows,)) for each in wanted]
     table = stacked[0][None] if len(stacked) == 1 else np.stack(stacked)
     return Batch(sources, table, np.array([len(each) for each in wanted], np.int64))

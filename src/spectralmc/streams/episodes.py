@@ -169,6 +169,8 @@ def _within(lengths: Any, counts: Sequence[int]) -> Flags:
 
 
 def _numbers(given: Any) -> NDArray[Any]:
+    if np.ma.isMaskedArray(given):
+        raise TypeError("a masked array would lose its mask: give plain arrays, and valid=")
     if not is_tensor(given) or isinstance(given, list | tuple):
         return np.asarray(given)
     numbers: NDArray[Any] = given.detach().cpu().numpy()

@@ -24,7 +24,10 @@ TUM_COLUMNS = ["timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw"]
 _DELIMITERS = ";\t|, "
 """In a tie the first wins: a comma may be a decimal mark, and a space mere padding."""
 _SAMPLED_ROWS = 2 * MOST_TITLE_ROWS
-_UNIT = re.compile(r"\[.*\]|\(.*\)|[mnuµ]?s|sec|seconds")
+_TIME_UNIT = re.compile(r"[\[(]?([mnuµ]?s|sec|seconds)[\])]?")
+_UNIT = re.compile(rf"{_TIME_UNIT.pattern}|\[.*\]|\(.*\)|-|m|mm|rad|deg|°|%|\w+/s\S*")
+_COMMENT = re.compile(r'\s*"?#(?!N/A|[A-Z/0]+[!?]|#{2,}[,;\t])')
+"""What a spreadsheet saves for a cell in error begins no comment."""
 
 
 def parse_log(data: bytes, source: str) -> Outcome[Table, InvalidInput]:
@@ -42,12 +45,8 @@ def parse_log(data: bytes, source: str) -> Outcome[Table, InvalidInput]:
     return table_of(_uncommented(text) if b"#" in data else text, layout, source, len(data))
 
 
-def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", '"#'))
-
-
 def _uncommented(lines: Iterable[str]) -> Iterator[str]:
-    return ("\n" if "#" in line and _is_comment(line) else line for line in lines)
+    return ("\n" if "#" in line and _COMMENT.match(line) else line for line in lines)
 
 
 def _is_number(cell: str) -> bool:
@@ -74,15 +73,16 @@ def _layout(lines: Sequence[str], rows: Sequence[tuple[int, Row]], delimiter: st
     above = [each for each, count in zip(rows[:start], counts, strict=False) if not count]
     named = [(line, row) for line, row in above if _can_name(row, first, delimiter)]
     if named:
-        is_units = len(named) > 1 and _UNIT.fullmatch(named[-1][1][0].strip())
-        line, header = named[-2 if is_units else -1]
-        if is_units:
-            header = [f"{header[0]} [{named[-1][1][0].strip(' []()')}]", *header[1:]]
-        return Layout(delimiter, [row for at, row in rows if at < line], header, named[-1][0])
+        line, header = last_line, last = named[-1]
+        if len(named) > 1 and len(named[-2][1]) == len(last) and _are_units(last):
+            line, header = named[-2]
+            if unit := _TIME_UNIT.fullmatch(last[0].strip()):
+                header = [f"{header[0]} [{unit[1]}]", *header[1:]]
+        return Layout(delimiter, [row for at, row in rows if at < line], header, last_line)
     # A damaged first row must be refused as a row, and not pass for a title.
     begins = next((line for line, row in rows[:start] if _is_number(row[0])), first_line)
     titles = [row for line, row in rows if line < begins]
-    comments = [re.sub("# *", "", line, count=1) for line in lines[:begins] if _is_comment(line)]
+    comments = [re.sub("# *", "", line, count=1) for line in lines[:begins] if _COMMENT.match(line)]
     for _, header in first_rows(comments[-1:], delimiter, 1):
         if _filled(header) == len(first) or len(header) == len(first):
             return Layout(delimiter, titles, header, begins - 1)
@@ -94,6 +94,11 @@ def _layout(lines: Sequence[str], rows: Sequence[tuple[int, Row]], delimiter: st
 def _can_name(row: Row, first: Row, delimiter: str) -> bool:
     """A header of another width still counts, so that the rows which do not fit it are refused."""
     return len(row) == len(first) if delimiter == " " else _filled(row) > 1
+
+
+def _are_units(row: Row) -> bool:
+    units = [_UNIT.fullmatch(cell.strip()) for cell in row]
+    return bool(units[0]) or 2 * sum(map(bool, units)) > _filled(row)
 
 
 def _filled(row: Row) -> int:

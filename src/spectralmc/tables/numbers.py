@@ -9,7 +9,7 @@ from decimal import Decimal
 
 _SPELLING = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
-)
+) | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # the full-width forms of ASCII
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] *| ?[$€£¥]$")
 _LONGEST_NUMBER = 1100
 """The exact decimal form of any binary64 number is shorter."""

@@ -15,7 +15,7 @@ from spectralmc.tables.chunks import BETWEEN, rows_in_chunk
 from spectralmc.tables.numbers import readings
 
 _FORMULA = re.compile(
-    r"\0(?![+-][0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?%?\0)"
+    r"\0(?![+-](?:[0-9]*[.,])?[0-9]+(?:[eE][+-]?[0-9]+)?%?\0)"
     r"(?:\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])\s*[^\s\0]"
 )
 """A cell, between zero characters, that starts like a formula and is no plain number."""

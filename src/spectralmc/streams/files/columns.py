@@ -21,6 +21,11 @@ MOST_CELLS = 1 << 30
 """Of a Parquet file, and of the result."""
 
 
+def is_only_nanoseconds(stamp: str) -> bool:
+    """Whether it is a whole number too large for any other unit, as EuRoC's stamps are."""
+    return re.fullmatch("[1-9][0-9]{16,}", stamp) is not None
+
+
 class Columns(Protocol):
     """A file's columns, by position."""
 
@@ -34,7 +39,7 @@ class Columns(Protocol):
     def holds_numbers(self, column: int) -> bool: ...
 
     def own_unit(self, column: int) -> str | None:
-        """The unit of time that the format or the column's type fixes."""
+        """The unit of time that the format, the column's type or its size fixes."""
 
     def has_fractions(self, column: int) -> bool: ...
 
@@ -51,7 +56,8 @@ class TextColumns:
 
     @property
     def names(self) -> Sequence[str]:
-        return [name.strip() or self._unnamed(at) for at, name in enumerate(self.table.header)]
+        header = self.table.header
+        return [" ".join(name.split()) or self._unnamed(at) for at, name in enumerate(header)]
 
     def place(self, row: int) -> str:
         return f"line {self.table.lines[row]}"
@@ -64,7 +70,8 @@ class TextColumns:
     def own_unit(self, column: int) -> str | None:
         if self.table.delimiter == " " and self.table.header == TUM_COLUMNS:
             return "s"
-        return "ns" if any(map(is_date, self._first_cells(column)[:1])) else None
+        first = self._first_cells(column)[0].strip()
+        return "ns" if is_date(first) or is_only_nanoseconds(first) else None
 
     def has_fractions(self, column: int) -> bool:
         return any(re.search("[.,]", chunk) for chunk in self.table.chunks(column))

@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 
 from effects.errors import InvalidInput
 from effects.program import Steps, fail, program, require
-from spectralmc.streams.files.columns import MOST_CELLS
+from spectralmc.streams.files.columns import MOST_CELLS, is_only_nanoseconds
 from spectralmc.streams.times import Fault, Times, nanoseconds, refuse_any
 from spectralmc.tables import Table
 from spectralmc.tables.chunks import Column
+from spectralmc.tables.reading import MOST_BYTES
 from spectralmc.tables.records import MOST_COLUMNS
+
+_BATCH_ROWS = 1 << 14
 
 
 @final
@@ -35,7 +38,9 @@ class ParquetColumns:
         return _is_numeric(self.arrays[column].type)
 
     def own_unit(self, column: int) -> str | None:
-        return "ns" if _is_temporal(self.arrays[column].type) else None
+        array = self.arrays[column]
+        is_large = pa.types.is_integer(array.type) and is_only_nanoseconds(str(pc.max(array)))
+        return "ns" if _is_temporal(array.type) or is_large else None
 
     def has_fractions(self, column: int) -> bool:
         return not pa.types.is_integer(self.arrays[column].type)
@@ -43,12 +48,12 @@ class ParquetColumns:
     @program
     def times(self, column: int, unit: str) -> Steps[Times, InvalidInput]:
         array, fault = self.arrays[column], self._fault(column)
-        yield from refuse_any(array.is_null().to_numpy(), fault, lambda _: "there is no time")
+        yield from refuse_any(np.asarray(array.is_null()), fault, lambda _: "there is no time")
         if pa.types.is_decimal(array.type):
             digits = Table.of({self.names[column]: array.cast(pa.string()).to_pylist()})
             return (yield from require(evolve(digits, source=self.source).nanoseconds(0, unit)))
         if pa.types.is_boolean(array.type) or not (
-            self.holds_numbers(column) or self.own_unit(column)
+            self.holds_numbers(column) or _is_temporal(array.type)
         ):
             yield from fail(fault(0, f"{array.type} is not a type of time"))
         follows = np.arange(len(array)) > 0
@@ -78,16 +83,7 @@ def parse_parquet(data: bytes, source: str) -> Steps[ParquetColumns, InvalidInpu
     names: list[str] = []
     arrays: list[Any] = []
     try:
-        # Text stays encoded: a small file may repeat a long string very often.
-        about = pq.read_metadata(pa.BufferReader(data))
-        leaves = [about.schema.column(at).path for at in range(about.num_columns)]
-        file = pq.ParquetFile(pa.BufferReader(data), metadata=about, read_dictionary=leaves)
-        groups = map(about.row_group, range(about.num_row_groups))
-        cells = sum(group.column(at).num_values for group in groups for at in range(len(leaves)))
-        if cells > MOST_CELLS:
-            raise ValueError(f"it has {cells:,} cells, and the limit is {MOST_CELLS:,}")
-        table = file.read(use_threads=False)
-        for name, array in zip(table.column_names, table.columns, strict=True):
+        for name, array in _read(pq.ParquetFile(pa.BufferReader(data))).items():
             spread = _spread(name, array)
             names += list(spread)
             arrays += spread.values()
@@ -107,9 +103,30 @@ def parquet_bytes(columns: Mapping[str, NDArray[Any]]) -> memoryview:
     return memoryview(sink.getvalue())
 
 
+def _read(file: Any) -> dict[str, Any]:
+    """Columns that are neither numbers nor times are not read, and come back empty."""
+    kinds = {field.name: field.type for field in file.schema_arrow}
+    if len(kinds) < len(file.schema_arrow):
+        raise ValueError("two columns have one name")
+    usable = _is_numeric, _is_temporal, _is_vector
+    wanted = {name for name, kind in kinds.items() if any(test(kind) for test in usable)}
+    if (cells := file.metadata.num_rows * len(wanted)) > MOST_CELLS:
+        raise ValueError(f"it has {cells:,} cells, and the limit is {MOST_CELLS:,}")
+    # Lists are measured as they arrive: asked for their counts, pyarrow aborts on a damaged file.
+    batches, size = [], 0
+    for batch in file.iter_batches(_BATCH_ROWS, columns=sorted(wanted), use_threads=False):
+        if (size := size + batch.nbytes) > MOST_BYTES:
+            raise ValueError(f"it unpacks to more than {MOST_BYTES:,} bytes")
+        batch.validate(full=True)
+        batches.append(batch)
+    return {
+        name: pa.chunked_array([each[name] for each in batches if name in wanted], kind)
+        for name, kind in kinds.items()
+    }
+
+
 def _spread(name: str, array: Any) -> dict[str, Any]:
-    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
-    if not isinstance(array.type, lists) or not _is_numeric(array.type.value_type):
+    if not _is_vector(array.type):
         return {name: array}
     widths = pc.unique(pc.list_value_length(array)).drop_null().to_pylist()
     if len(widths) != 1 or not 0 < widths[0] <= MOST_COLUMNS:
@@ -120,6 +137,11 @@ def _spread(name: str, array: Any) -> dict[str, Any]:
 def _is_numeric(kind: Any) -> bool:
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
     return any(test(kind) for test in tests)
+
+
+def _is_vector(kind: Any) -> bool:
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    return isinstance(kind, lists) and _is_numeric(kind.value_type)
 
 
 def _is_temporal(kind: Any) -> bool:
