@@ -4,6 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+import spectralmc as smc
+from effects.graph import DType, Graph, ops
+from spectralmc.graphs import evaluate
+from spectralmc.pricing.batches import batch, fixed_tables
 from spectralmc.pricing.run_file import parse_run_file
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -49,4 +53,13 @@ def random_contracts(settings, count):
         "rate": generator.uniform(-0.01, 0.1, count),
         "dividend": generator.uniform(0, 0.05, count),
         **{name: generator.uniform(*ends, count) for name, ends in settings.box.items()},
+    }
+
+
+def batch_of(settings, step=0):
+    values = batch(settings, fixed_tables(settings), ops.constant(step, DType.U64))
+    graph = Graph.of(dict(zip(("features", "deviation", "u", "real", "imag"), values, strict=True)))
+    seed = {"seed": smc.Array.of(settings.seed, DType.U64)}
+    return {
+        n: a.data for n, a in smc.unwrap(smc.run(evaluate(graph, seed), smc.Reference())).items()
     }

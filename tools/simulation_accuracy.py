@@ -18,7 +18,7 @@ from rough_bergomi_reference import stored_calls
 
 import spectralmc as smc
 from effects.devices import parse_device
-from spectralmc.pricing import simulation
+from spectralmc import pricing
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MARKET = {"type": "call", "spot": 100.0, "rate": 0.03, "dividend": 0.01, "expiry": 1.0}
@@ -108,7 +108,7 @@ def coverage(simulate, arguments):
 def under_each(seeds, model, columns, options):
     runs = []
     for seed in seeds:
-        runs.append((yield from simulation.simulate(model, columns, seed=seed, **options)))
+        runs.append((yield from pricing.simulate(model, columns, seed=seed, **options)))
     return runs
 
 

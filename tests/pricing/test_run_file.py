@@ -7,9 +7,10 @@ from spectralmc import pricing
 from spectralmc.pricing.run_file import Execution, parse_run_file
 
 
-@pytest.mark.parametrize("name", ["gbm", "heston", "heston-quick"])
-def test_the_examples_are_valid(run, name):
-    assert run(pricing.read_settings(EXAMPLES / f"{name}.toml")).model == name.split("-")[0]
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+def test_the_examples_are_valid(run, path):
+    settings = run(pricing.read_settings(path))
+    assert path.stem.split("-")[0] in (settings.model.split("_")[0], settings.payoff)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -42,6 +43,18 @@ def test_where_to_run_is_no_part_of_the_settings():
         ("seed = 3", "seed = -1", "seed is -1, and must be from 0 to"),
         ("seed = 3", 'device = "tpu"', "device is 'tpu', which names no device"),
         ("seed = 3", 'require_gpu = "no"', "require_gpu is 'no', and must be true or false"),
+        (
+            "seed = 3",
+            'payoff = "digital"',
+            "payoff is 'digital', and must be one of european, asian",
+        ),
+        ("seed = 3", 'payoff = "asian"', "box.carry is missing"),
+        ("seed = 3", "fixings = 4", 'fixings is for payoff = "asian"'),
+        (
+            "3\n\n[box]",
+            '3\npayoff = "asian"\nfixings = 5\n[box]\ncarry = [0, 0]',
+            "of the 5 fixings",
+        ),
         ("seed = 3", "threads = 0", "threads is 0"),
         ("seed = 3", "host_cap_bytes = 1.5", "host_cap_bytes is 1.5, and must be a whole number"),
         ("[network]", "[[network]]", "must be a table"),

@@ -1,35 +1,15 @@
 import numpy as np
 import pytest
 from attrs import evolve
-from pricing_support import SMALL
+from exact_prices import characteristic_function
+from pricing_support import SMALL, batch_of
 from support import assert_same_bytes, computed
 
 import spectralmc as smc
-from effects.graph import DType, Graph, ops
-from spectralmc.graphs import evaluate
 from spectralmc.pricing import SimulationSettings, box, spectrum
-from spectralmc.pricing.batches import batch, fixed_tables
 from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.noise import bridge_weights
 from spectralmc.pricing.settings import objections
-
-
-def batch_of(settings, step=0):
-    values = batch(settings, fixed_tables(settings), ops.constant(step, DType.U64))
-    graph = Graph.of(dict(zip(("features", "deviation", "u", "real", "imag"), values, strict=True)))
-    seed = {"seed": smc.Array.of(settings.seed, DType.U64)}
-    return {
-        n: a.data for n, a in smc.unwrap(smc.run(evaluate(graph, seed), smc.Reference())).items()
-    }
-
-
-def heston_characteristic_function(u, v0, kappa, theta, xi, rho, expiry):
-    beta = kappa - 1j * rho * xi * u
-    root = np.sqrt(beta**2 + xi**2 * (u**2 + 1j * u))
-    ratio, decay = (beta - root) / (beta + root), np.exp(-root * expiry)
-    level = (beta - root) * expiry - 2 * np.log((1 - ratio * decay) / (1 - ratio))
-    slope = (beta - root) * (1 - decay) / (1 - ratio * decay)
-    return np.exp((kappa * theta * level + v0 * slope) / xi**2)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 32])
@@ -88,7 +68,7 @@ def test_heston_labels_match_the_closed_form(point):
     fixed = {name: (value, value) for name, value in point.items()}
     labels = batch_of(evolve(SMALL, box=fixed, simulation=simulation))
     u, deviation = labels["u"][:16].astype(float), float(labels["deviation"][0, 0])
-    exact = heston_characteristic_function(u / deviation, **point) * np.exp(0.5j * u * deviation)
+    exact = characteristic_function(u / deviation, point) * np.exp(0.5j * u * deviation)
     assert np.isfinite(labels["features"]).all()
     assert abs((labels["real"] + 1j * labels["imag"]).mean(0)[:16] - exact).max() < 0.012
 

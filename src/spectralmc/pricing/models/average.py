@@ -37,8 +37,6 @@ class Averaged:
     fixings: int
     """Equally spaced dates, the last at expiry and none today. 0 is the continuous average."""
 
-    singles = 1
-
     @property
     def name(self) -> str:
         return self.process.name
@@ -46,6 +44,10 @@ class Averaged:
     @property
     def parameters(self) -> Sequence[Parameter]:
         return (*self.process.parameters, CARRY)
+
+    @property
+    def singles(self) -> int:
+        return self.process.walk_singles
 
     @property
     def motions(self) -> int:

@@ -114,7 +114,7 @@ def position_of(instructions: list[Instruction], value: object) -> int:
     if isinstance(value, Symbol) and value.instructions is instructions:
         return value.position
     if isinstance(value, Real):
-        return Symbol(instructions, ("number", float(value))).position
+        return Symbol(instructions, ("number", float(value) + 0.0)).position  # -0.0 equals 0.0
     raise Unsound(f"a {type(value).__name__} is neither a number nor made from the arguments")
 
 

@@ -19,6 +19,7 @@ class Gbm:
     parameters = (Parameter("sigma", Scale.LINEAR, 1e-3, 5.0),)
     singles = 1
     motions = 0
+    walk_singles = 1
     walk_motions = 1
 
     def objection(self, box: Box, time_steps: int) -> str | None:

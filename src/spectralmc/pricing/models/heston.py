@@ -31,6 +31,7 @@ class Heston:
     )
     singles = 1
     motions = 1
+    walk_singles = 1
     walk_motions = 2
 
     def objection(self, box: Box, time_steps: int) -> str | None:

@@ -112,7 +112,11 @@ class Process(Model, Protocol):
     """A model of the price at expiry that can also show the way there."""
 
     @property
+    def walk_singles(self) -> int:
+        """As `singles`, for `walk`."""
+
+    @property
     def walk_motions(self) -> int:
-        """How many Brownian motions `walk` follows."""
+        """As `motions`, for `walk`."""
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import final
 
 import numpy as np
@@ -10,7 +10,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from effects.graph import DType, Value, ops
-from effects.numerics.functions import exp, expm1, log, normal_cdf
+from effects.numerics.functions import exp, expm1, log, log1p, normal_cdf
 from spectralmc.pricing.models.interface import (
     Box,
     Gaussian,
@@ -51,6 +51,10 @@ class WithJumps:
         return self.diffusion.motions
 
     @property
+    def walk_singles(self) -> int:
+        return self.diffusion.walk_singles + 2
+
+    @property
     def walk_motions(self) -> int:
         return self.diffusion.walk_motions + 2
 
@@ -80,42 +84,66 @@ class WithJumps:
         )
 
     def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
-        jumps = _jumps(point, point["expiry"], noise.singles[-1])
+        sizes = _sizes(point, _poisson(point["jump_rate"] * point["expiry"], noise.singles[-1]))
+        jumps = Gaussian(sizes.mean + _drift(point), sizes.variance)
         return self.diffusion.log_return(point, noise, time_steps) + jumps
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
+        """The jumps' number and sum are drawn first, and then shared out among the steps.
+
+        Two leading normals thus decide them, where importance sampling can reach.
+        """
         smooth, first = self.diffusion.walk(point, noise, time_steps), self.diffusion.walk_motions
+        count = _poisson(point["jump_rate"] * point["expiry"], noise.singles[-2])
 
         def advance(step: Value, state: Sequence[Value]) -> tuple[Sequence[Value], Value]:
-            following, change = smooth.advance(step, state)
-            jumps = _jumps(point, point["expiry"] / time_steps, noise.increment(first, step))
-            return following, change + jumps.at(noise.increment(first + 1, step))
+            left, owed, *inner = state
+            following, change = smooth.advance(step, inner)
+            now = _one_steps_share(left, time_steps - step, noise.increment(first, step))
+            share = now / ops.maximum(left, 1.0)
+            law = Gaussian(owed * share, _sizes(point, now).variance * (1.0 - share))
+            jump = law.at(noise.increment(first + 1, step))
+            return (left - now, owed - jump, *following), change + jump + _drift(point) / time_steps
 
-        return Walk(smooth.start, advance)
+        return Walk((count, _sizes(point, count).at(noise.singles[-1]), *smooth.start), advance)
 
 
-def _jumps(point: Point, time: Value, normal: Value) -> Gaussian:
-    """All the jumps within `time`, less the drift that makes them fair."""
-    mean, variance = point["jump_mean"], point["jump_sd"] * point["jump_sd"]
-    expected = point["jump_rate"] * time
-    count = _poisson(expected, normal)
-    drift = -expected * expm1(ops.fma(variance, 0.5, mean))
-    return Gaussian(ops.fma(count, mean, drift), count * variance)
+def _sizes(point: Point, count: Value) -> Gaussian:
+    """The law of the sum of so many log jumps."""
+    return Gaussian(count * point["jump_mean"], count * (point["jump_sd"] * point["jump_sd"]))
+
+
+def _drift(point: Point) -> Value:
+    """What makes all the jumps until expiry fair."""
+    growth = expm1(ops.fma(point["jump_sd"], 0.5 * point["jump_sd"], point["jump_mean"]))
+    return -point["jump_rate"] * point["expiry"] * growth
 
 
 def _poisson(expected: Value, normal: Value) -> Value:
+    rate = expected.astype(DType.F64)
+    return _quantile(normal, -rate, lambda count: rate / (count + 1.0))
+
+
+def _one_steps_share(jumps: Value, steps: Value, normal: Value) -> Value:
+    """How many of the jumps fall in the first of so many steps: a binomial count."""
+    trials, odds = jumps.astype(DType.F64), 1.0 / ops.maximum(steps - 1, 1).astype(DType.F64)
+    count = _quantile(normal, -trials * log1p(odds), lambda n: odds * (trials - n) / (n + 1.0))
+    return ops.select(steps > 1, count, jumps)
+
+
+def _quantile(normal: Value, log_none: Value, ratio: Callable[[Value], Value]) -> Value:
     """The count that is as far up its law as `normal` is, so that it rises with it.
 
-    The running tail is binary64, where rounding stays far below the smallest tail that occurs.
+    The law is given by the log probability of 0, and the ratio of each next one to that before it.
     """
-    wanted, rate = (each.astype(DType.F64) for each in (normal_cdf(-normal), expected))
-    # A shifted normal can lie further out than the tail resolves.
-    wanted = ops.maximum(wanted, 1e-13)
+    # A shifted normal can lie further out than the running tail, in binary64, resolves.
+    wanted = ops.maximum(normal_cdf(-normal).astype(DType.F64), 1e-13)
 
     def count_one(step: Value, count: Value, mass: Value, tail: Value) -> Sequence[Value]:
-        following = mass * rate / (count + 1.0)
+        following = mass * ratio(count)
         return count + 1.0, following, tail - following
 
-    start = ops.full(normal.shape, 0.0, DType.F64), exp(-rate), -expm1(-rate)
+    none = exp(log_none)
+    start = 0.0 * wanted, none, 1.0 - none
     end = ops.loop(MOST_JUMPS, start, count_one, condition=lambda _, *carried: carried[2] > wanted)
     return end[0].astype(normal.dtype)

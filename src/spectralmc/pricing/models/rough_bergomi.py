@@ -21,6 +21,9 @@ from effects.numerics.functions import exp, log, log1p
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
 from spectralmc.pricing.noise import Noise, at_step
 
+MOST_SPREAD = 6
+"""Of the log variance at expiry. Beyond it, paths too rare to be drawn hold the mean variance."""
+
 
 @final
 class RoughBergomi:
@@ -33,9 +36,12 @@ class RoughBergomi:
     )
     singles = 1
     motions = 1
+    walk_singles = 1
     walk_motions = 2
 
     def objection(self, box: Box, time_steps: int) -> str | None:
+        if box["eta"][1] * max(box["expiry"][1] ** hurst for hurst in box["hurst"]) > MOST_SPREAD:
+            return f"eta times expiry^hurst may be at most {MOST_SPREAD}"
         return None
 
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:

@@ -51,6 +51,7 @@ class Sde:
     """Each one's name, its start, and its change over a step."""
 
     singles = 1
+    walk_singles = 1
 
     def __attrs_post_init__(self) -> None:
         _check_names(self)
@@ -133,7 +134,8 @@ def sde(
     `step` is called once, here. What cannot be simulated raises a `ValueError`.
     """
     start, instructions = start or {}, list[Instruction]()
-    motions = len(inspect.signature(step).parameters) - 2
+    arguments = inspect.signature(step).parameters.values()
+    motions = sum(each.default is each.empty for each in arguments) - 2
     if motions < 1:
         raise Unsound("the function must take x, dt and at least one Brownian increment")
 
@@ -156,8 +158,9 @@ def sde(
         )
         for label, first in start.items()
     )
+    own_name = getattr(step, "__name__", "")
     return Sde(
-        name=getattr(step, "__name__", "") if name is None else name,
+        name=name or (own_name if _NAME.fullmatch(own_name) else "sde"),
         ranges=tuple((label, float(low), float(high)) for label, (low, high) in parameters.items()),
         motions=motions,
         volatility=position_of(instructions, volatility),

@@ -50,6 +50,7 @@ class Scheme:
         return min(wanted, MOST_SHIFTED, self.layout.dimensions)
 
 
+@functools.lru_cache(32)
 def block_graph(scheme: Scheme, blocks: int) -> Graph:
     """From a row of each input to a row of each output, for every block.
 

@@ -51,10 +51,11 @@ def _controlled(
     both, on_first, on_second = (
         product(*pair) for pair in ((first, second), (first, payoff), (second, payoff))
     )
-    explained = first * (second_square * on_first - both * on_second) + second * (
-        first_square * on_second - both * on_first
-    )
-    return np.subtract(payoff, explained / (first_square * second_square - both * both))
+    explained: NDArray[np.float64] = first * (
+        second_square * on_first - both * on_second
+    ) + second * (first_square * on_second - both * on_first)
+    determinant: NDArray[np.float64] = first_square * second_square - both * both
+    return payoff - explained / determinant
 
 
 def _total(rows: NDArray[np.float64]) -> NDArray[np.float64]:
