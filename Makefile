@@ -4,20 +4,24 @@ BIN := .venv/bin
 READY := .venv/installed
 # Each test process gets one thread, and there is one process for each core.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --device $(DEVICE)
+APART := toolchains or models or manual
 
-.PHONY: demo test test-slow test-models test-toolchains check check-functions bench prove digests
+.PHONY: demo test test-slow test-models test-manual test-toolchains check check-functions bench prove digests
 
 demo: $(READY)
 	$(BIN)/spectralmc demo --device $(DEVICE)
 
 test: $(READY)
-	$(PYTEST) -m "not slow and not toolchains and not models"
+	$(PYTEST) -m "not (slow or $(APART))"
 
 test-slow: $(READY)
-	$(PYTEST) -m "slow and not toolchains and not models"
+	$(PYTEST) -m "slow and not ($(APART))"
 
 test-models: $(READY)
 	$(PYTEST) -m models
+
+test-manual: $(READY)
+	$(PYTEST) -m manual
 
 test-toolchains: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" tools/install_toolchains.sh

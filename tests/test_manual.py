@@ -1,0 +1,61 @@
+"""Every code block of the manual that needs no GPU, run as a reader would run it.
+
+A page's blocks run in order in one folder, which starts with only `examples/` and `tools/` in it,
+and its Python blocks share their names. A block whose fence names a file is saved under that name.
+A synopsis, which has placeholders, is fenced as `text`.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "documents").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: title="(.+)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
+NEEDS_A_GPU = re.compile(r"^[^#\n]*(--device \S*(cuda|rocm)|smc\.(Cuda|Rocm)\()", re.MULTILINE)
+# These are CI's own steps, or need a container engine.
+RUN_ELSEWHERE = re.compile(r"^(make |pip install )|docker compose ")
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text())
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
+)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    for folder in "examples", "tools":
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    names = {"__name__": "__main__"}
+    for language, title, text in blocks(page):
+        assert language in ("python", "sh", "toml", "csv", "json", "text"), text
+        if title:
+            Path(title).write_text(text)
+        elif language == "python" and not NEEDS_A_GPU.search(text):
+            exec(compile(text, page.name, "exec"), names)
+        elif language == "sh":
+            lines = text.replace("\\\n", " ").splitlines()
+            kept = [x for x in lines if not NEEDS_A_GPU.search(x) and not RUN_ELSEWHERE.search(x)]
+            script = ["bash", "-e", "-o", "pipefail", "-c", "\n".join(kept)]
+            done = subprocess.run(script, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+            assert done.returncode == 0, f"{text}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", target.read_text(), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, f"{path}#{anchor}"
