@@ -1,5 +1,6 @@
 """The real SmolLM2-135M-Instruct."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -87,3 +88,11 @@ def test_the_example(device, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["rollouts.py", "--device", str(device)])
     runpy.run_path(str(ROOT / "examples" / "rollouts.py"), run_name="__main__")
     assert capsys.readouterr().out.endswith("same logits when scored: 4 of 4\n")
+
+
+def test_the_manual(device, capsys):
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "documents" / "llm.md").read_text(), re.S
+    )
+    exec(example.replace("smc.Cpu()", "under_test"), {"under_test": device})
+    assert capsys.readouterr().out.startswith("The capital of France is Paris. ")
