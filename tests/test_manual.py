@@ -1,6 +1,6 @@
 """Every code block of the manual that needs no GPU, run as a reader would run it.
 
-A page's blocks run in order in one folder, which starts with only `examples/` and `tools/` in it,
+A page's blocks run in order in one folder, which starts with no output of any other page,
 and its Python blocks share their names. A block whose fence names a file is saved under that name.
 A synopsis, which has placeholders, is fenced as `text`.
 """
@@ -30,7 +30,7 @@ def blocks(page):
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
 )
 def test_the_code_runs(page, tmp_path, monkeypatch):
-    for folder in "examples", "tools":
+    for folder in "documents", "examples", "tools":
         (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
