@@ -2,7 +2,7 @@
 
 python tools/simulation_accuracy.py published [--paths N]  examples/published.csv, row by row
 python tools/simulation_accuracy.py box [--paths N]        the boxes of the Bates and rough examples
-python tools/simulation_accuracy.py coverage [--paths N] [--seeds N]
+python tools/simulation_accuracy.py coverage [--paths N] [--seeds N] [--model NAME]
 
 Errors are in basis points of spot. Each takes --device.
 """
@@ -56,7 +56,9 @@ def published(simulate, arguments):
     rough = columns["model"] == "rough_bergomi"
     finer = columns["published"].copy()
     own = {name: column[rough] for name, column in columns.items()}
-    finer[rough] = simulate("mixed", own, time_steps=arguments.finer).price
+    finer[rough] = simulate(
+        "mixed", own, time_steps=arguments.finer, paths=arguments.paths // 8 or 1
+    ).price
     errors = found.std_error * unit
     print("model          expiry   strike  steps  off published  off finer  standard error")
     for row, model in enumerate(columns["model"]):
@@ -86,16 +88,17 @@ def box(simulate, arguments):
         errors, noise = 1e4 * (found.price - truth), 1e4 * found.std_error
         print(
             f"{model:14} {label:8} {len(errors):4} prices: RMSE {rms(errors):.2f}, "
-            f"max {abs(errors).max():.2f}, RMS standard error {rms(noise):.2f} bp"
+            f"max {abs(errors).max():.2f}, RMS standard error {rms(noise):.2f} bp",
+            flush=True,
         )
 
 
 def coverage(simulate, arguments):
     """The truth is a run of 256 times the paths, so that the time steps' bias plays no part."""
     strikes = [40.0, 70.0, 100.0, 130.0, 180.0]
-    for model, parameters in COVERED.items():
+    for model in arguments.model or COVERED:
         for payoff in ("european", "digital", "asian"):
-            columns = {**MARKET, **parameters, "strike": strikes, "payoff": payoff}
+            columns = {**MARKET, **COVERED[model], "strike": strikes, "payoff": payoff}
             truth = simulate(model, columns, time_steps=16, paths=256 * arguments.paths).price
             seeds = range(1, arguments.seeds + 1)
             runs = simulate(model, columns, seeds=seeds, time_steps=16)
@@ -122,6 +125,7 @@ def main():
     parser.add_argument("--threads", type=int)
     parser.add_argument("--paths", type=int, default=1 << 16)
     parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--model", action="append", choices=COVERED, help="for coverage")
     parser.add_argument("--finer", type=int, default=2048, help="time steps to compare with")
     arguments = parser.parse_args()
     device = parse_device(arguments.device, arguments.threads)

@@ -74,6 +74,13 @@ def test_far_strikes_keep_their_relative_accuracy(run):
     assert (found.std_error < 1e-3 * exact).all()
 
 
+def test_a_control_with_heavy_tails_does_no_harm(run):
+    """Paths too rare to be drawn hold most of this forward."""
+    contract = {**GBM, "sigma": 2.0, "expiry": 10.0}
+    found = run(simulate("gbm", contract))
+    assert abs(found.price - exact_price(contract)) < 4 * found.std_error
+
+
 def test_calls_and_puts_keep_parity(run):
     payoffs = ["european"] * 2 + ["digital"] * 2
     found = run(simulate("gbm", {**GBM, "type": ["call", "put"] * 2, "payoff": payoffs})).price

@@ -10,20 +10,20 @@ import functools
 import operator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from spectralmc.pricing.simulation.launching import Floats
 from spectralmc.tables.table import Column
 
 SEQUENCES = 32
 STUDENT = 2.0395 / 1.96
 """With this factor, 1.96 standard errors span Student's 95% interval for 31 degrees of freedom."""
-RIDGE = 1e-5
-"""A control that varies less than this may be all rounding, and is faded out."""
+PLAUSIBLE = 4
+"""The most standard errors by which a sound control is taken to miss its mean."""
 ROUNDING = 1e-6
 """Paths are binary32, so no estimate is better than this share of itself."""
 
 
-def estimate(means: NDArray[np.float64]) -> tuple[Column, Column]:
+def estimate(means: Floats) -> tuple[Column, Column]:
     """`means` is [contracts, sequences, 3]: the payoff, then two controls whose true mean is 0."""
     payoff, first, second = means.T
     # Squares of a very far strike's payoff would underflow.
@@ -35,28 +35,29 @@ def estimate(means: NDArray[np.float64]) -> tuple[Column, Column]:
     return np.maximum(mean, 0.0) * unit, error * unit
 
 
-def _controlled(
-    payoff: NDArray[np.float64], first: NDArray[np.float64], second: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _controlled(payoff: Floats, first: Floats, second: Floats) -> Floats:
     """Each sequence takes its coefficients from a regression on the others, which adds no bias."""
 
-    def product(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np.float64]:
+    def product(left: Floats, right: Floats) -> Floats:
         terms = (left - _total(left) / SEQUENCES) * (right - _total(right) / SEQUENCES)
         return _total(terms) - terms * (SEQUENCES / (SEQUENCES - 1))
 
-    # The relative part keeps two controls that move as one from a singular system.
-    first_square, second_square = (
-        product(each, each) * 1.001 + SEQUENCES * RIDGE * RIDGE for each in (first, second)
-    )
-    both, on_first, on_second = (
-        product(*pair) for pair in ((first, second), (first, payoff), (second, payoff))
-    )
-    explained: NDArray[np.float64] = first * (
-        second_square * on_first - both * on_second
-    ) + second * (first_square * on_second - both * on_first)
-    determinant: NDArray[np.float64] = first_square * second_square - both * both
-    return payoff - explained / determinant
+    def damped_square(control: Floats) -> Floats:
+        """Heavy tails or rounding can hold a control's mean far from 0. It then fades out."""
+        square, total = product(control, control), _total(control) - control
+        surprise = np.maximum(total * total - PLAUSIBLE * PLAUSIBLE * square, 0.0) / SEQUENCES
+        return square * 1.001 + surprise + 1e-20  # for controls that are zero, or move as one
+
+    first_square, second_square = damped_square(first), damped_square(second)
+    both, on_first = product(first, second), product(first, payoff)
+    on_second = product(second, payoff)
+    determinant = first_square * second_square - both * both
+    first_slope = (second_square * on_first - both * on_second) / determinant
+    second_slope = (first_square * on_second - both * on_first) / determinant
+    adjusted: Floats = payoff - first_slope * first - second_slope * second
+    return adjusted
 
 
-def _total(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    return functools.reduce(operator.add, rows)
+def _total(rows: Floats) -> Floats:
+    total: Floats = functools.reduce(operator.add, rows)
+    return total
