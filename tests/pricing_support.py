@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 
 import spectralmc as smc
+from effects.arrays import Array
 from effects.graph import DType, Graph, ops
+from spectralmc import pricing
 from spectralmc.graphs import evaluate
 from spectralmc.pricing.batches import batch, fixed_tables
+from spectralmc.pricing.pricer import types_of
 from spectralmc.pricing.run_file import parse_run_file
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -42,6 +45,30 @@ learning_rate = 0.01
 """
 
 SMALL = parse_run_file(SMALL_RUN.encode(), "small").unwrap().settings
+
+
+def on_reference(program):
+    return smc.unwrap(smc.run(program, smc.Reference()))
+
+
+def refusal_of(program):
+    return str(smc.run(program, smc.Reference()).failure())
+
+
+def untrained(settings, spread=0.0):
+    """With no spread in its weights the return is normal, and the prices are Black's."""
+    generator = np.random.default_rng(0)
+    weights = {
+        name: Array.of((spread * generator.normal(size=each.shape)).astype(np.float32))
+        for name, each in types_of(settings).items()
+    }
+    return pricing.Pricer(settings, weights, np.zeros(0, np.float32))
+
+
+TINY = pricing.NetworkSettings(layers=1, width=2, components=2)
+BLACK = untrained(
+    pricing.Settings(model="gbm", box={"sigma": (0.02, 2.0), "expiry": (0.01, 5.0)}, network=TINY)
+)
 
 
 def random_contracts(settings, count):

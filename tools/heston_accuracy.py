@@ -97,7 +97,7 @@ def exact_figures(contracts):
         "delta": calls - by_log_strike,
         "gamma": (up - 2 * calls + down) / BUMP**2,
         "vega": 2 * np.sqrt(contracts["v0"]) * slope("v0"),
-        "theta": -slope("expiry"),
+        "greek_theta": -slope("expiry"),
         "cdf": 1 + by_log_strike / contracts["strike"],
     }
 

@@ -144,6 +144,63 @@ def test_price_refuses(device, run_folder, tmp_path, old, new, message):
     assert_refused(result, message, tmp_path)
 
 
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_price_adds_figures_and_marks_what_it_simulates(device, run_folder, tmp_path):
+    contracts, out = tmp_path / "contracts.csv", tmp_path / "prices.csv"
+    contracts.write_text(PUBLISHED.read_text().replace(",120,1,", ",120,0.01,"))
+    options = ("--add", "Vega, d_xi", "--add", "rho", "--simulate-outside", "--paths", 1)
+    report = as_json("price", run_folder, contracts, "--out", out, "--device", device, *options)
+    added = ["price", "vega", "d_xi", "greek_rho", "std_error", "simulated"]
+    rows = rows_of(out)
+    assert (report["columns"], list(rows[0])[-6:], report["simulated"]) == (added, added, 1)
+    assert [(row["simulated"], row["vega"] == "") for row in rows[8:10]] == [
+        ("false", False),
+        ("true", True),
+    ]
+
+
+def test_distribution_adds_the_tail(device, run_folder, tmp_path):
+    points, out = tmp_path / "points.csv", tmp_path / "out.csv"
+    points.write_text(PUBLISHED.read_text().replace("strike", "level"))
+    as_json(
+        "distribution", run_folder, points, "--out", out, "--device", device, "--probability", 0.01
+    )
+    assert all(
+        0 < float(r["value_at_risk"]) < float(r["expected_shortfall"]) < 100 for r in rows_of(out)
+    )
+
+
+def test_calibrate_finds_what_price_was_given(device, run_folder, tmp_path):
+    contracts, quotes, out = (tmp_path / name for name in ("contracts", "quotes", "out"))
+    rows = (
+        f"P,100,{k},{t},0,0,0.04,2,0.09,0.5,-0.5" for k in range(80, 121, 5) for t in (0.2, 1, 2)
+    )
+    contracts.write_text(
+        "\n".join(["type,spot,strike,expiry,rate,dividend,v0,kappa,theta,xi,rho", *rows])
+    )
+    as_json("price", run_folder, contracts, "--out", quotes, "--device", device)
+    report = as_json("calibrate", run_folder, quotes, "--out", out, "--device", device)
+    assert list(report["parameters"].values()) == pytest.approx(
+        [0.04, 2, 0.09, 0.5, -0.5], rel=0.01
+    )
+    assert [abs(float(row["residual"])) < 1e-4 for row in rows_of(out)] == [True] * 27
+    assert (
+        "Fitted 27 of 27 quotes"
+        in spectralmc("calibrate", run_folder, quotes, "--device", device).stdout
+    )
+
+
+@pytest.mark.slow
+def test_report_writes_its_page(device, run_folder, tmp_path):
+    out = tmp_path / "page.html"
+    report = as_json("report", run_folder, "--out", out, "--device", device, "--points", 8)
+    assert (report["reference"], report["corners"]["points"]) == ("formula", 8)
+    assert f"<td>{report['inside']['rmse_bp']:.3g}</td>" in out.read_text()
+
+
 def test_price_refuses_what_is_not_a_run_folder(device, tmp_path):
     result = spectralmc("price", tmp_path, PUBLISHED, "--out", tmp_path / "p", "--device", device)
     assert_refused(result, "this is not a run folder", tmp_path)

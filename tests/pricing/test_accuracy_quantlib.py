@@ -31,3 +31,11 @@ def test_a_small_run_learns_the_whole_box(run, pricer):
 def test_the_demo_meets_its_target(run):
     pricer = run(pricing.read_settings(EXAMPLES / "heston-quick.toml").bind(pricing.train))
     assert rmse_in_basis_points(run, pricer, 2000) < 1.5
+
+
+def test_quantlibs_quotes_calibrate_to_their_parameters(run, pricer):
+    truth = {"v0": 0.04, "kappa": 1.5, "theta": 0.09, "xi": 0.6, "rho": -0.6}
+    expiries = np.array([0.1, 0.25, 0.5, 1, 2])
+    quotes = TOOL["smiles"]({n: np.full(5, x) for n, x in truth.items()} | {"expiry": expiries})
+    fit = run(pricing.calibrate(pricer, quotes | {"price": TOOL["exact_calls"](quotes)}))
+    assert fit.parameters == pytest.approx(truth, rel=0.15)

@@ -25,6 +25,8 @@ from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 
 GREEKS = ("delta", "gamma", "vega", "theta", "rho")
+GREEK = "greek_"
+"""Before the column of a Greek that has a parameter's name, as Heston's theta and rho have."""
 VARIANCES = ("v0", "xi0")
 """Vega is by the root of these, or else by `sigma`."""
 
@@ -37,28 +39,29 @@ def price(pricer: Pricer, contracts: Columns) -> Steps[Column, ModelError]:
 
 
 def chosen_figures(settings: Settings, asked: Sequence[str]) -> Outcome[list[str], InvalidInput]:
-    """`price`, then the figures asked for. A group stands for those of it that the run can give."""
+    """The columns: `price`, then those asked for. A group gives those of it that the run can."""
     moved = _moved_columns(settings)
     sensitivities = [name for name in moved if name not in GREEKS]
     groups = {"greeks": GREEKS, "sensitivities": sensitivities}
     known = ["price", "implied_vol", *GREEKS, *sensitivities, *groups]
     chosen = ["price"]
-    for name in asked:
+    for name in (str(each).removeprefix(GREEK) for each in asked):
         if name not in known:
-            close = difflib.get_close_matches(str(name), known, 1)
+            close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
             return Failure(InvalidInput("figures", f"{name!r} is unknown ({hint})"))
         if reason := _obstacle(settings, name):
             return Failure(InvalidInput(name, reason))
         chosen += [each for each in groups.get(name, [name]) if not _obstacle(settings, each)]
-    return Success(list(dict.fromkeys(chosen)))
+    return Success([GREEK * (name in settings.box) + name for name in dict.fromkeys(chosen)])
 
 
 @program
 def figures_of(
-    pricer: Pricer, contracts: Contracts, names: Sequence[str]
+    pricer: Pricer, contracts: Contracts, chosen: Sequence[str]
 ) -> Steps[dict[str, Column], ModelError]:
-    """`names` come from `chosen_figures`."""
+    """The columns that `chosen_figures` named."""
+    names = [name.removeprefix(GREEK) for name in chosen]
     rows, columns = batch_rows(len(contracts)), contracts.columns
     network = network_for(pricer.settings, list(columns), rows)
     value = _value(network)
@@ -77,7 +80,7 @@ def figures_of(
         if name == "vega" and column in VARIANCES:
             slope = 2 * np.sqrt(columns[column]) * slope
         found[name] = -slope if name == "theta" else slope
-    return {name: found[name] for name in names}
+    return {name: found[name.removeprefix(GREEK)] for name in chosen}
 
 
 def asset_and_cash(settings: Settings, row: Row) -> tuple[Value, Value]:

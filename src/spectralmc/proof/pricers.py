@@ -1,5 +1,54 @@
-"""The pricers cases."""
+"""What is read from a pricer: Greeks, quantiles, and a calibration with its solves on the host."""
 
+from __future__ import annotations
+
+import numpy as np
+
+from effects.arrays import Array, Arrays
+from effects.compute import Initialise
+from effects.numerics.philox import Key
+from effects.program import Steps, program
+from spectralmc import pricing
+from spectralmc.pricing.initial import initial_weights
+from spectralmc.pricing.pricer import types_of
 from spectralmc.proof.case import Case
+from spectralmc.training.calling import ModelError
 
-CASES: dict[str, Case] = {}
+_POINT = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 0.6, "rho": -0.5}
+_SETTINGS = pricing.Settings(
+    model="heston",
+    box={n: (x, x) for n, x in _POINT.items()}
+    | {"v0": (0.01, 0.25), "theta": (0.01, 0.25), "expiry": (0.05, 2.0)},
+    network=pricing.NetworkSettings(layers=1, width=8, components=2),
+)
+
+
+@program
+def pricer_figures() -> Steps[Arrays, ModelError]:
+    """The starting weights serve, since they too give a law."""
+    weights = yield from Initialise(initial_weights(types_of(_SETTINGS), Key.of(1)))
+    pricer = pricing.Pricer(_SETTINGS, weights, np.zeros(0, np.float32))
+    row = np.arange(24)
+    options = {
+        "type": np.where(row % 2, "call", "put"),
+        "strike": 85.0 + 10 * (row // 2 % 4),
+        "expiry": 0.25 + 0.5 * (row // 8),
+    }
+    contracts = {**options, **_POINT, "spot": 100.0, "rate": 0.01, "dividend": 0.02}
+    figures = yield from pricing.analyse(pricer, contracts, ["implied_vol", "greeks", "d_theta"])
+    questions = {"level": options["strike"], "probability": (row + 0.5) / 24}
+    law = yield from pricing.distribution(pricer, contracts | questions)
+    middles = figures["price"] + 0.02 * (row % 5 - 2)
+    fit = yield from pricing.calibrate(
+        pricer, options | {"bid": middles - 0.05, "ask": middles + 0.05}
+    )
+    found = {
+        **figures,
+        **law,
+        **{f"calibrated/{name}": fit.quotes[name] for name in ("forward", "residual", "model_vol")},
+        "calibrated/parameters": list(fit.parameters.values()),
+    }
+    return {name: Array.of(each) for name, each in found.items()}
+
+
+CASES: dict[str, Case] = {"pricer-figures": pricer_figures()}

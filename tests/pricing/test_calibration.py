@@ -1,0 +1,154 @@
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from pricing_support import on_reference, refusal_of
+
+from spectralmc import pricing
+from spectralmc.pricing.calibration.chain import chain_of_columns
+from spectralmc.pricing.calibration.files import read_chain
+from spectralmc.pricing.calibration.least_squares import solved
+from spectralmc.pricing.calibration.parity import forward_and_discount
+from spectralmc.pricing.calibration.screening import screened
+
+MARKET = {"spot": 100, "rate": 0.04, "dividend": 0.01}
+TRUTH = {"v0": 0.03, "kappa": 2.0, "theta": 0.08, "xi": 0.7, "rho": -0.65}
+
+EXPORT = """
+Some Index,Last: 100.5,Change:  1.5
+"Date: February 5 2022, 8:09 PM EST",Bid: 99,Ask: 101,Size: 1*1,Volume: 0
+Expiration Date,Calls,Last Sale,Bid,Ask,Strike,Puts,Last Sale,Bid,Ask
+Fri Mar 18 2022,SPX220318C00095000,0,6.1,6.3,95.00,SPX220318P00095000,0,0,0.9
+Fri Mar 18 2022,SPXW220318C00095000,0,6.2,6.4,95.00,SPXW220318P00095000,0,0.8,
+"""
+
+
+def quoted(run, pricer, point):
+    kinds, strikes, expiries = np.meshgrid(["call", "put"], range(70, 131, 2), [0.1, 0.4, 1, 2])
+    quotes = pd.DataFrame(
+        {"type": kinds.ravel(), "strike": strikes.ravel(), "expiry": expiries.ravel()}
+    )
+    return quotes.assign(price=run(pricing.price(pricer, quotes.assign(**MARKET, **point))))
+
+
+@pytest.fixture(scope="module")
+def quotes(run, pricer):
+    return quoted(run, pricer, TRUTH)
+
+
+def test_known_parameters_and_forwards_are_recovered(run, pricer, quotes):
+    fit = run(pricing.calibrate(pricer, quotes))
+    assert fit.parameters == pytest.approx(TRUTH, rel=1e-4)
+    assert (fit.at_edge, fit.converged, fit.volatility_rmse < 1e-6) == ((), True, True)
+    np.testing.assert_allclose(fit.quotes["forward"], 100 * np.exp(0.03 * quotes.expiry))
+    np.testing.assert_allclose(fit.quotes["discount"], np.exp(-0.04 * quotes.expiry))
+
+
+def test_noisy_quotes_give_one_answer_in_any_order(run, pricer, quotes):
+    middles = quotes.price + np.random.default_rng(0).uniform(-0.02, 0.02, len(quotes))
+    noisy = quotes.assign(bid=middles - 0.02, ask=middles + 0.02)
+    fit, shuffled = (
+        run(pricing.calibrate(pricer, x)) for x in (noisy, noisy.sample(frac=1, random_state=0))
+    )
+    assert fit.parameters == pytest.approx(TRUTH, rel=0.03)
+    assert (fit.digest, fit.by_expiry()) == (shuffled.digest, shuffled.by_expiry())
+
+
+def test_calls_alone_serve_if_rates_or_forwards_are_given(run, pricer, quotes):
+    calls = quotes[quotes.type == "call"]
+    forwards = {
+        "forward": 100 * np.exp(0.03 * calls.expiry),
+        "discount": np.exp(-0.04 * calls.expiry),
+    }
+    for given in (MARKET, forwards):
+        fit = run(pricing.calibrate(pricer, calls.assign(**given)))
+        assert fit.parameters == pytest.approx(TRUTH, rel=1e-4)
+    assert "124: no forward by parity" in refusal_of(pricing.calibrate(pricer, calls))
+
+
+def test_a_parameter_on_a_face_is_named(run, pricer, caplog):
+    fit = run(pricing.calibrate(pricer, quoted(run, pricer, TRUTH | {"xi": 1.0})))
+    assert fit.at_edge == ("xi",)
+    assert "is at the edge of the trained box, [0.1, 1.0]" in caplog.text
+
+
+def test_each_dropped_quote_has_its_reason(run):
+    rows = [
+        ("put", 90, 1, 3.5, 3.7, ""),
+        ("put", 90, 1, 3.0, 4.0, "repeated"),
+        ("call", 90, 1, 13.5, 13.7, "in the money"),
+        ("call", 110, 1, 0, 4.4, "no bid"),
+        ("call", 112, 1, 3.6, np.nan, "no ask"),
+        ("call", 114, 1, 3.3, 3.1, "crossed"),
+        ("call", 110, 9, 19, 21, "expiry outside the box"),
+        ("call", 50, 1, 48, 49, "beyond the no-arbitrage bounds"),
+        ("call", 200, 1, 0.001, 0.003, "time value under 1 bp"),
+    ]
+    quotes = pd.DataFrame(rows, columns=["type", "strike", "expiry", "bid", "ask", "why"])
+    chain = chain_of_columns(quotes.assign(forward=100, discount=1)).unwrap()
+    screen = run(screened(chain, (0.1, 5)))
+    assert (screen.dropped.tolist(), screen.kept.tolist()) == (quotes.why.tolist(), [0])
+    assert screen.columns["implied_vol"][0] == pytest.approx(0.2003, abs=1e-4)
+
+
+def test_parity_ignores_stale_quotes():
+    strikes = np.arange(80.0, 121)
+    differences = 0.97 * (103 - strikes)
+    differences[[0, 7, 30]] += 15, -4, 9
+    found = forward_and_discount(strikes, differences, np.full(41, 0.2))
+    assert found == pytest.approx((103, 0.97), rel=1e-4)
+    assert forward_and_discount(strikes, -differences, np.full(41, 0.2)) is None
+
+
+def test_the_hosts_solve_agrees_with_lapack():
+    root = np.random.default_rng(0).normal(size=(6, 6))
+    matrix, right = root @ root.T, root[0]
+    triangle = [row[: n + 1] for n, row in enumerate(matrix.tolist())]
+    np.testing.assert_allclose(solved(triangle, right), np.linalg.solve(matrix, right), rtol=1e-9)
+
+
+def chain_in(folder, text, day=None):
+    (folder / "chain.csv").write_text(text)
+    return read_chain(folder / "chain.csv", day)
+
+
+def test_an_export_keeps_its_roots_apart_and_counts_from_friday(tmp_path):
+    chain = on_reference(chain_in(tmp_path, EXPORT))
+    assert (chain.roots.tolist(), chain.series.tolist()) == (
+        ["SPX"] * 2 + ["SPXW"] * 2,
+        [0, 0, 1, 1],
+    )
+    np.testing.assert_allclose(365 * chain.columns["expiry"], [42 - 6.5 / 24] * 2 + [42] * 2)
+    np.testing.assert_equal(chain.columns["sign"], [1, -1, 1, -1])
+    np.testing.assert_equal(chain.columns["bid"], [6.1, 0, 6.2, 0.8])
+    np.testing.assert_equal(chain.columns["ask"], [6.3, 0.9, 6.4, np.nan])
+
+
+def test_a_plain_table_may_have_dates(tmp_path):
+    text = "Type;Strike;Expiry;Price\nC;95,5;2022-03-18;6,25\n"
+    chain = on_reference(chain_in(tmp_path, text, date(2022, 2, 4)))
+    assert [chain.columns[n].item() for n in ("strike", "expiry", "ask")] == [95.5, 42 / 365, 6.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (EXPORT.replace("February", "Smarch"), "no title line has a date: give --date"),
+        (
+            EXPORT.replace("SPXW220318P", "SPXW221318P"),
+            "line 6, column puts: '20221318' is not a date",
+        ),
+        (EXPORT.replace("SPX220318C00095000", "-"), "line 5, column calls: '-' is not an option's"),
+        (EXPORT.replace("6.4,95.00", "6.4,-95"), "line 6, column strike: -95.0 is not positive"),
+        (EXPORT.replace("Bid,Ask\n", "Low,Ask\n"), "a bid and an ask after each"),
+        ("type,strike,expiry,bid\nC,1,1,1", "it needs the columns bid and ask, or price"),
+        ("type,strike,expiry,price\nC,1,2022-03-18,1", "this is a date: give --date"),
+        ("type,strike,expiry,price,forward\nC,1,1,1,1", "both forward and discount"),
+        ("type,strike,expiry,price,payoff\nC,1,1,1,digital", "'digital' is not european"),
+    ],
+)
+def test_a_bad_chain_is_refused(tmp_path, text, message):
+    assert message in refusal_of(chain_in(tmp_path, text)).replace("Puts", "puts").replace(
+        "Calls", "calls"
+    )
