@@ -100,6 +100,13 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
     unpacking = point_cost(kernel, [order.right], column) / 4 if is_packed else 0
     shape = batch.extent, row.extent, column.extent, inner.extent
     tiling, splits = choose(dtype, *shape, unpacking)
+    left_lane = denser_axis(kernel, order.left, inner, row, 8)
+    right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
+    layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
+    form = "unpacked" if is_packed else f"{tiling.rows}x{tiling.columns}/{layout}"
+    if layout == "xk":
+        # The operand that has to be transposed on its way is better on the short side.
+        tiling = tiling.mirrored(row.extent, column.extent)
 
     def operand(register: int, outer: Axis, extent: int, lane: Axis) -> tuple[str, str]:
         """Its `Panel` type, and its reader."""
@@ -112,8 +119,6 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
         panel = template("Panel", element, "idx", *shares, outer.extent, inner.extent)
         return panel, _reader(kernel, register, outer, steps, across)
 
-    left_lane = denser_axis(kernel, order.left, inner, row, 8)
-    right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
     left_panel, left = operand(order.left, row, tiling.rows, left_lane)
     right_panel, right = operand(order.right, column, tiling.columns, right_lane)
     own = tiling.thread_rows, tiling.thread_columns, int(tiling.totals_in_memory)
@@ -121,8 +126,6 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
     call = f"run_split({batch.extent}, ({element}*)partials, phase," if splits else "run("
     text = _called(kernel, order, f"{kind}::{call}", left, right)
 
-    layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
-    form = "unpacked" if is_packed else f"{tiling.rows}x{tiling.columns}/{layout}"
     tiles = tiling.tiles(batch.extent, row.extent, column.extent)
     launch = tiles, tiling.threads, tiling.blocks_per_processor
     whole = Body(text, f"product/{dtype}/{form}", *launch)

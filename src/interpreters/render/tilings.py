@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import final
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
@@ -40,6 +40,16 @@ class Tiling:
     def threads(self) -> int:
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
+    def mirrored(self, rows: int, columns: int) -> Tiling:
+        """With its sides exchanged, if that suits its threads and takes no more tiles."""
+        other = evolve(self, rows=self.columns, columns=self.rows)
+        suits = self.thread_rows == self.thread_columns == 8
+        return (
+            other
+            if suits and other.tiles(1, rows, columns) <= self.tiles(1, rows, columns)
+            else self
+        )
+
     def tiles(self, batch: int, rows: int, columns: int) -> int:
         return batch * -(-rows // self.rows) * -(-columns // self.columns)
 
@@ -57,7 +67,7 @@ class Tiling:
 TILINGS = {
     DType.F32: (
         Tiling(128, 128, 16, 8, 8, 0.73, 2, totals_in_memory=True),
-        Tiling(64, 128, 16, 8, 8, 0.68, 2),
+        Tiling(64, 128, 16, 8, 8, 0.68),
         Tiling(64, 64, 16, 8, 4, 0.62, 4),
         Tiling(32, 128, 32, 8, 4, 0.6, 3),
         Tiling(32, 32, 32, 4, 4, 0.45),
