@@ -243,14 +243,22 @@ def test_staged_results_are_those_of_align():
     assert_same_bytes(found["mask"].data, expected.valid)
 
 
-def test_the_result_trains_a_model_without_leaving_the_device(run, monkeypatch):
+@pytest.fixture
+def train(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    train = runpy.run_path(str(ROOT / "examples" / "sensor_fusion.py"))["train"]
+    return runpy.run_path(str(ROOT / "examples" / "sensor_fusion.py"))["train"]
+
+
+def test_the_result_reaches_a_training_step_without_leaving_the_device(train):
     effects = smc.dry_run(train(3), smc.Cuda(0), policy=smc.GpuRequired()).effects
     assert [(each.effect, str(each.placement)) for each in effects[2:]] == [
         *[("Place", "cuda:0"), ("Infer", "cuda:0"), ("TrainStep", "cuda:0")] * 3,
         ("Fetch", "host"),
     ]
+
+
+@pytest.mark.slow
+def test_the_example_learns_the_truth_with_the_references_bytes(run, train):
     state = run(train(100))
     np.testing.assert_allclose(state["buffer/weight"].data, [1, 0.25], atol=1e-3)
     assert smc.digest(state) == smc.digest(on_reference(train(100)))

@@ -232,6 +232,7 @@ def test_bad_settings_are_refused(command, settings, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_parquet_file_is_read_or_refused(command):
     data, statuses = parquet(t_s=[1, 2], x=[[1.0, 2.0], [3.0, None]]), set()
     for at in range(4, len(data), 11):

@@ -23,6 +23,10 @@ def read(text):
         ("Export\n2024,,\nt,x,y\n0,,\n1,2,3\n2,3,4\n", ["t", "x", "y"], [4, 5, 6]),
         ("t,x,y\ns,-,m/s^2\n0,1,2\n", ["t [s]", "x", "y"], [3]),
         ("x,t\n1,1\n#N/A,2\n#DIV/0!,3\n#####\n", ["x", "t"], [2, 3, 4]),
+        ("Rate,100,Gain,5\ntime,400,500\n0,1,2\n1,2,3\n", ["time", "400", "500"], [3, 4]),
+        ("t,x,y\ntypo,1,2\n1,2,3\n", ["t", "x", "y"], [2, 3]),
+        ("Lab,bench,,\n#t,x,y,z\n0,1,2,3\n", ["t", "x", "y", "z"], [3]),
+        ("sensor,t,x\nimu,0,1\nimu,1,2\n", ["sensor", "t", "x"], [2, 3]),
         ("time,0,1\n0,1,2\n", ["time", "0", "1"], [2]),
         ("t;x\n0,5;100,5\n1,5;200,5\n", ["t", "x"], [2, 3]),
         ("t x\n0,5 1,5\n1,5 2,5\n", ["t", "x"], [2, 3]),
@@ -41,6 +45,7 @@ def test_the_header_is_found_and_no_row_is_lost(text, header, lines):
     [
         ("t x y\n0 1 2\n1 2\n", "line 3: the row has 2 cells, and the header 3"),
         ("t,x\n0,5,1,5\n", "line 2: the row has 4 cells, and the header 2"),
+        ("time (ms) x\n0.5 1\n", "line 2: the row has 2 cells, and the header 3"),
         ("only words, here\n", "no row with a time and a value"),
     ],
 )

@@ -15,7 +15,7 @@ from torch import Tensor
 from effects.arrays import digest
 from effects.compute import Fetch, Infer
 from effects.devices import Device, Gpu
-from effects.program import Steps, program
+from effects.program import Action, Steps, program
 from spectralmc.benchmarks.contest import Contest, Schedule, measure
 from spectralmc.benchmarks.data import integers, uniform
 from spectralmc.benchmarks.peers import (
@@ -29,7 +29,7 @@ from spectralmc.benchmarks.peers import (
 from spectralmc.benchmarks.results import Benchmark, Measurement, Targets, Timing, Work
 from spectralmc.profiling import metering
 from spectralmc.running import run, unwrap
-from spectralmc.streams import Stream, align, grid, stage
+from spectralmc.streams import Aligned, Stream, align, grid, stage
 from spectralmc.streams.times import SECOND
 
 Gather = Callable[[Tensor, Tensor], Tensor]
@@ -147,34 +147,44 @@ def _batch(size: Size, device: Device, others: bool) -> Measurement:
     return evolve(measured, copy_bandwidth=_copy_bandwidth(device))
 
 
-def _recording(hours: int, device: Device) -> Measurement:
+def _recording(hours: int) -> Action[Aligned, object]:
     """Six channels at 1 kHz onto a grid of that rate, from the host's arrays and back."""
     samples = hours * 3600 * 1000
     stream = Stream(_stamps(0, 1000, (samples,)).numpy(), uniform(1, (samples, 6)).numpy())
-    aligning, seconds = align(stream, rate=1000), []
-    found = unwrap(run(aligning, device)).digest
+    return align(stream, rate=1000)
+
+
+def _peak_bytes(aligning: Action[Aligned, object], device: Device) -> int:
+    """Of the host's arrays, which include the CPU device's, and of a GPU's."""
     tracemalloc.start()
     try:
         with metering(device) as gauge:
             unwrap(run(aligning, device))
-        peak = tracemalloc.get_traced_memory()[1] + gauge.peak_bytes * isinstance(device, Gpu)
+        return tracemalloc.get_traced_memory()[1] + gauge.peak_bytes * isinstance(device, Gpu)
     finally:
         tracemalloc.stop()
-    for _ in range(3):
-        start = time.perf_counter()
-        unwrap(run(aligning, device))
-        seconds.append(time.perf_counter() - start)
-    return Measurement(ours=Timing.of(seconds), warm_up_steps=2, our_bytes=peak, digest=found)
+
+
+def _seconds(aligning: Action[Aligned, object], device: Device) -> float:
+    start = time.perf_counter()
+    unwrap(run(aligning, device))
+    return time.perf_counter() - start
 
 
 def _growth(device: Device, others: bool) -> Measurement:
     """The peer is what one hour would cost if it grew in proportion."""
-    short = _recording(1, device)
-    return evolve(
-        _recording(_LONG_HOURS, device),
-        peer=evolve(short.ours, seconds=_LONG_HOURS * short.ours.seconds),
+    long, short = _recording(_LONG_HOURS), _recording(1)
+    found = unwrap(run(long, device)).digest
+    unwrap(run(short, device))
+    rounds = [(_seconds(long, device), _seconds(short, device)) for _ in range(3)]
+    return Measurement(
+        ours=Timing.of([seconds for seconds, _ in rounds]),
+        peer=Timing.of([_LONG_HOURS * seconds for _, seconds in rounds]),
         peer_name=f"{_LONG_HOURS} x 1 hour",
-        peer_bytes=_LONG_HOURS * (short.our_bytes or 0),
+        warm_up_steps=1,
+        our_bytes=_peak_bytes(long, device),
+        peer_bytes=_LONG_HOURS * _peak_bytes(short, device),
+        digest=found,
     )
 
 

@@ -66,34 +66,52 @@ def _fit(rows: Sequence[Row]) -> float:
 
 
 def _layout(lines: Sequence[str], rows: Sequence[tuple[int, Row]], delimiter: str) -> Layout:
-    counts = [0 if _is_numbering(row) else _count_numbers(row) for _, row in rows]
-    usual = statistics.median_low([count for count in counts if count > 1] or [max(counts)])
-    start = next(at for at, count in enumerate(counts) if count >= max(usual / 2, min(usual, 2)))
-    first_line, first = rows[start]
-    above = [each for each, count in zip(rows[:start], counts, strict=False) if not count]
-    named = [(line, row) for line, row in above if _can_name(row, first, delimiter)]
-    if named:
-        line, header = last_line, last = named[-1]
-        if len(named) > 1 and len(named[-2][1]) == len(last) and _are_units(last):
-            line, header = named[-2]
-            if unit := _TIME_UNIT.fullmatch(last[0].strip()):
-                header = [f"{header[0]} [{unit[1]}]", *header[1:]]
-        return Layout(delimiter, [row for at, row in rows if at < line], header, last_line)
+    """The header is the likeliest row or comment above the numbers. All below it must be data."""
+    start = _first_of_data([row for _, row in rows])
+    (first_line, first), above = rows[start], rows[:start]
+
+    def layout(header: Row, line: int, last_line: int) -> Layout:
+        return Layout(delimiter, [row for at, row in above if at < line], header, last_line)
+
+    worded = [(line, row) for line, row in above if not _count_numbers(row)]
+    if fitting := [each for each in worded if _fits(each[1], first)]:
+        line, last = fitting[-1]
+        if len(fitting) == 1 or not _are_units(last):
+            return layout(last, line, line)
+        header_line, (clock, *others) = fitting[-2]
+        unit = _TIME_UNIT.fullmatch(last[0].strip())
+        return layout([f"{clock} [{unit[1]}]" if unit else clock, *others], header_line, line)
     # A damaged first row must be refused as a row, and not pass for a title.
-    begins = next((line for line, row in rows[:start] if _is_number(row[0])), first_line)
-    titles = [row for line, row in rows if line < begins]
+    begins = next((line for line, row in above if _is_number(row[0])), first_line)
     comments = [re.sub("# *", "", line, count=1) for line in lines[:begins] if _COMMENT.match(line)]
     for _, header in first_rows(comments[-1:], delimiter, 1):
-        if _filled(header) == len(first) or len(header) == len(first):
-            return Layout(delimiter, titles, header, begins - 1)
+        if len(header) == len(first) or _filled(header) == _filled(first):
+            return layout(header, begins, begins - 1)
+    # Even a header of another width counts, so that the rows which do not fit it are refused.
+    for line, header in reversed(above):
+        if _filled(header) > 1 and not _is_number(header[0]):
+            return layout(header, line, line)
     is_tum = delimiter == " " and len(first) == len(TUM_COLUMNS)
     header = TUM_COLUMNS if is_tum else [f"column{number + 1}" for number in range(len(first))]
-    return Layout(delimiter, titles, header, begins - 1)
+    return layout(header, begins, begins - 1)
 
 
-def _can_name(row: Row, first: Row, delimiter: str) -> bool:
-    """A header of another width still counts, so that the rows which do not fit it are refused."""
-    return len(row) == len(first) if delimiter == " " else _filled(row) > 1
+def _first_of_data(rows: Sequence[Row]) -> int:
+    """Titles may hold a few numbers, and a header many: `time,400,500`."""
+    counts = list(map(_count_numbers, rows))
+    if sum(_is_number(row[0]) for row in rows) >= sum(count > 1 for count in counts) / 2 > 0:
+        counts = [0 if _is_word(row[0]) else n for row, n in zip(rows, counts, strict=True)]
+    usual = statistics.median_low([count for count in counts if count > 1] or [max(counts)])
+    return next(at for at, count in enumerate(counts) if count >= max(usual / 2, min(usual, 2)))
+
+
+def _fits(header: Row, first: Row) -> bool:
+    """A title that a spreadsheet has padded is as long as a row, but mostly empty."""
+    return len(header) >= _filled(first) and _filled(header) >= max(_filled(first) - 1, 2)
+
+
+def _is_word(cell: str) -> bool:
+    return cell[:1].isalpha() and cell.lower() not in MISSING
 
 
 def _are_units(row: Row) -> bool:
@@ -103,9 +121,3 @@ def _are_units(row: Row) -> bool:
 
 def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
-
-
-def _is_numbering(row: Row) -> bool:
-    """Whether it is a header such as `time,0,1,2`."""
-    numbered = row[1:] == [str(number) for number in range(len(row) - 1)]
-    return numbered and row[0][:1].isalpha() and row[0].lower() not in MISSING

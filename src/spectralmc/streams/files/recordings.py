@@ -13,11 +13,11 @@ from attrs import evolve, frozen
 
 from effects.errors import InvalidInput, StorageFailed, ToolchainUnavailable
 from effects.process import Warn
-from effects.program import Steps, fail, program, require
+from effects.program import Action, Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.extras import installed
 from spectralmc.streams.batch import Source, source_of
-from spectralmc.streams.episodes import episodes_of
+from spectralmc.streams.episodes import Episodes, episodes_of
 from spectralmc.streams.files.columns import Columns, TextColumns
 from spectralmc.streams.files.settings import Group, StreamSettings, unknown
 from spectralmc.streams.resampling import QUATERNION
@@ -37,9 +37,13 @@ _UNIT_WORDS = {
     "ns": "ns|nsec|nanos|nanoseconds?",
 }
 _ANY_UNIT = "|".join(_UNIT_WORDS.values())
-_PLAINLY_TIME = re.compile(rf"(t|time|time_?stamp)(_?[\[(]?({_ANY_UNIT})[\])]?)?")
+_PLAINLY_TIME = re.compile(rf"(ts?|(date)?time|(time_?)?stamp)(_?[\[(]?({_ANY_UNIT})[\])]?)?")
 _PERHAPS_TIME = re.compile(rf".*(time|stamp|date|clock).*|ts?(_.*)?|{_ANY_UNIT}")
 _QUATERNION_PART = re.compile(r"q.{0,12}[wxyz0-3]\]?(_\[\])?")
+_MOSTLY_REPEATED = (
+    "most stamps repeat the one before. Did a spreadsheet round them? "
+    "If they are right, set `duplicates` for this stream"
+)
 
 
 @final
@@ -68,44 +72,49 @@ def read_recording(
         groups = _groups(file, clock, settings)
     except ValueError as error:
         return (yield from fail(InvalidInput(source, str(error))))
-    stated = settings.time_unit or file.own_unit(clock) or _unit_in(names[clock])
-    unit = stated or time_unit or ("s" if file.has_fractions(clock) else None)
-    if unit is None:
-        reason = f"nothing says what unit {names[clock]} is in: give --time-unit s, ms, us or ns"
-        return (yield from fail(InvalidInput(source, reason)))
-    if time_unit not in (None, unit) and not settings.time_unit:
-        yield from Warn(f"{source}: the file gives {names[clock]} in {unit}, not {time_unit}")
+    unit = yield from _time_unit(file, clock, settings, time_unit, source)
     stamps = yield from file.times(clock, unit)
 
-    @program
-    def checked(stream: Stream) -> Steps[Source, InvalidInput]:
-        episodes = yield from episodes_of(stream, source, lambda _, row: file.place(row))
-        return Source(evolve(stream, times=None, values=None, valid=None), episodes)
+    def checked(stream: Stream) -> Action[Episodes, InvalidInput]:
+        return episodes_of(stream, source, lambda _, row: file.place(row))
 
-    times = (
-        yield from checked(Stream(stamps, None, offset_ns=settings.rule.offset_ns))
-    ).episodes.times
+    times = (yield from checked(Stream(stamps, None, offset_ns=settings.rule.offset_ns))).times
     if not len(times):
         yield from fail(InvalidInput(source, "it has no rows"))
     if 2 * np.count_nonzero(repeats(times)) > len(times) and not settings.expects_duplicates:
-        reason = (
-            "most stamps repeat the one before. Did a spreadsheet round them? If they are right"
-        )
-        yield from fail(InvalidInput(source, f"{reason}, set `duplicates` for this stream"))
+        yield from fail(InvalidInput(source, _MOSTLY_REPEATED))
     positions = sorted(at for group, _ in groups for at in group)
     values = dict(zip(positions, (yield from file.numbers(positions)), strict=True))
+    missing = sum(int(np.count_nonzero(np.isnan(each))) for each in values.values())
     parts = []
     for group, rule in groups:
         for alike in [group] if rule.method == "slerp" else _alike_in_gaps(group, values):
-            block, labels = np.column_stack([values[at] for at in alike]), [names[a] for a in alike]
+            block = np.column_stack([values.pop(at) for at in alike])
             present = ~np.isnan(block).any(axis=1)
-            part = yield from checked(evolve(rule, times=stamps, values=block, valid=present))
+            episodes = yield from checked(evolve(rule, times=stamps, values=block, valid=present))
+            labels = [names[at] for at in alike]
             subject = f"{source}, columns {', '.join(labels[:8])}"
-            parts.append((labels, (yield from source_of(part.rule, subject, part.episodes))))
+            parts.append((labels, (yield from source_of(rule, subject, episodes))))
     for warning in _warnings(names, clock, groups, settings):
         yield from Warn(f"{source}: {warning}")
-    missing = sum(int(np.count_nonzero(np.isnan(each))) for each in values.values())
     return Recording(name, names[clock], unit, times, [names[a] for a in positions], missing, parts)
+
+
+@program
+def _time_unit(
+    file: Columns, clock: int, settings: StreamSettings, otherwise: str | None, source: str
+) -> Steps[str, InvalidInput]:
+    if settings.time_unit:
+        return settings.time_unit
+    name = file.names[clock]
+    if stated := file.own_unit(clock) or _unit_in(name):
+        if otherwise not in (None, stated):
+            yield from Warn(f"{source}: the file gives {name} in {stated}, not {otherwise}")
+        return stated
+    if otherwise is None and not file.has_fractions(clock):
+        reason = f"nothing says what unit {name} is in: give --time-unit s, ms, us or ns"
+        yield from fail(InvalidInput(source, reason))
+    return otherwise or "s"
 
 
 @program
