@@ -138,7 +138,7 @@ def test_no_rows_give_no_prices(run):
         ("sabr", {}, {}, "'sabr' is not gbm, heston, merton, bates, rough_bergomi or mixed"),
         ("merton", {}, {}, "there is no column jump_rate"),
         ("gbm", {"model": ["gbm", "heston"]}, {}, "index 1, column model: 'heston' is not gbm"),
-        ("mixed", {"model": ["gbm", None]}, {}, "index 1, column model: '' is not gbm or"),
+        ("mixed", {"model": ["gbm", None]}, {}, "index 1, column model: '' is not gbm, heston"),
         ("mixed", {"model": ["gbm", "merton"]}, {}, "index 1, column model: merton needs a column"),
         ("gbm", {"sigma": [0.2, 20]}, {}, "index 1, column sigma: 20.0 is outside what can be"),
         ("gbm", {"payoff": "barrier"}, {}, "'barrier' is not european, digital or asian"),

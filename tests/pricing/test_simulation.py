@@ -22,10 +22,10 @@ def test_the_bridge_is_orthogonal_and_its_first_normal_fixes_the_end(steps):
 def test_the_histogram_gives_the_empirical_characteristic_function():
     returns = np.random.default_rng(0).standard_t(1.5, (2, 16384)).astype(np.float32)
     assert abs(returns).max() > 2 * spectrum.PERIOD
-    fourier = spectrum.fourier_matrix(16384)
+    fourier = spectrum.fourier_matrix(16384, 64)
     u, real, imag = computed(
         smc.Reference(),
-        lambda z: [spectrum.frequencies(), *spectrum.empirical_spectrum(z, fourier)],
+        lambda z: [spectrum.frequencies(64), *spectrum.empirical_spectrum(z, fourier)],
         returns,
     )
     exact = np.exp(1j * returns[..., None].astype(float) * u).mean(1)
@@ -34,7 +34,7 @@ def test_the_histogram_gives_the_empirical_characteristic_function():
 
 def test_a_broken_path_is_not_counted_as_a_sound_one():
     returns = np.float32([[0, 1], [0, np.nan], [np.inf, 1]])
-    fourier = spectrum.fourier_matrix(2)
+    fourier = spectrum.fourier_matrix(2, 64)
     real, _ = computed(smc.Reference(), lambda z: spectrum.empirical_spectrum(z, fourier), returns)
     assert np.isnan(real).any(1).tolist() == [False, True, True]
 

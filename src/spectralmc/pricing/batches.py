@@ -29,9 +29,10 @@ def fixed_tables(settings: Settings) -> dict[str, Value]:
     """What every step reads, and none changes."""
     simulation = settings.simulation
     dimensions = noise_layout(settings).dimensions
+    frequencies = spectrum.FREQUENCIES[settings.training.loss]
     return {
         "table/sobol": noise.sobol_points(dimensions, simulation.paths),
-        "table/fourier": spectrum.fourier_matrix(simulation.paths),
+        "table/fourier": spectrum.fourier_matrix(simulation.paths, frequencies),
     }
 
 
@@ -53,6 +54,6 @@ def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[
     return [
         box.features(model, settings.box, point),
         deviation,
-        spectrum.frequencies(),
+        spectrum.frequencies(spectrum.FREQUENCIES[settings.training.loss]),
         *spectrum.empirical_spectrum(standardised, tables["table/fourier"]),
     ]

@@ -40,6 +40,8 @@ class TrainingSettings:
     """The share of the steps over which the rate rises, before it falls to zero on a cosine."""
     shards: int = ranged(1, 1, MOST_SHARDS)
     """The parts of a step's contracts that workers can share: a power of two."""
+    loss: str = variant("price", ("price", "delta"))
+    """Which errors it weighs. Those of deltas and digitals reach higher frequencies."""
 
 
 @final

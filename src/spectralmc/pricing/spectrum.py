@@ -14,17 +14,18 @@ from effects.numerics.functions import sincos_pi
 
 PERIOD = 44.0
 BINS = 1024
-FREQUENCIES = 64
+FREQUENCIES = {"price": 64, "delta": 192}
+"""For each loss."""
 
 
-def frequencies() -> Value:
+def frequencies(count: int) -> Value:
     """Zero is left out, where every characteristic function is 1."""
-    return (ops.iota(FREQUENCIES) + 1).astype(DType.F32) * (2 * math.pi / PERIOD)
+    return (ops.iota(count) + 1).astype(DType.F32) * (2 * math.pi / PERIOD)
 
 
-def fourier_matrix(paths: int) -> Value:
+def fourier_matrix(paths: int, count: int) -> Value:
     """[bins, 2 frequencies]: from counts to real parts, then imaginary parts."""
-    harmonics = ops.iota(FREQUENCIES) + 1
+    harmonics = ops.iota(count) + 1
     phases = (ops.unsqueeze(ops.iota(BINS), 1) * harmonics) & (BINS - 1)
     sine, cosine = sincos_pi(phases.astype(DType.F32) * (2 / BINS))
     # Rounding to a bin multiplies the function by a sinc, which this undoes.
@@ -42,4 +43,5 @@ def empirical_spectrum(standardised: Value, fourier: Value) -> tuple[Value, Valu
     both = ops.matmul(ops.reshape(counts, (contracts, BINS)).astype(DType.F32), fourier)
     # A return that is not finite would pass for a count in some bin. This makes its row NaN.
     both = both + ops.reduce_sum(standardised * 0.0, 1, keepdims=True)
-    return ops.narrow(both, 1, 0, FREQUENCIES), ops.narrow(both, 1, FREQUENCIES, FREQUENCIES)
+    count = fourier.shape[1] // 2
+    return ops.narrow(both, 1, 0, count), ops.narrow(both, 1, count, count)

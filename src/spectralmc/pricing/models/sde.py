@@ -31,10 +31,13 @@ RUIN = -15.0
 """A path whose log(S / F) falls below this stays there, as one that has reached zero."""
 
 _NAME = re.compile("[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_TAKEN = frozenset(
-    "model type payoff fixings spot strike expiry rate dividend carry sign digital "  # noqa: SIM905
-    "price std_error time dt".split()
-)
+_INPUTS = frozenset({"price", "time", "dt", "expiry"})
+_COLUMNS = """
+    model type payoff fixings spot strike rate dividend carry sign digital std_error simulated level
+    probability asset cash forward deviation moneyness score place density reference reference_vol
+    implied_vol
+"""
+"""A parameter is a column of contracts and results, beside these."""
 
 
 @final
@@ -191,7 +194,8 @@ def _check_names(model: Sde) -> None:
     for name in (model.name, *names):
         if not (isinstance(name, str) and len(name) <= 64 and _NAME.fullmatch(name)):
             raise Unsound(f"{name!r:.80} is no name: use lower-case words joined by underscores")
-    if taken := [name for name in names if name in _TAKEN or names.count(name) > 1]:
+    taken = [name for name in names if name in _INPUTS or names.count(name) > 1]
+    if taken := taken + [row[0] for row in model.ranges if row[0] in _COLUMNS.split()]:
         raise Unsound(f"the name {taken[0]} has another use")
     for row in model.ranges:
         match row:

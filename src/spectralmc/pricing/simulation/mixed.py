@@ -67,7 +67,7 @@ def offered_by(model: str | Sde) -> Outcome[Mapping[str, Process], InvalidInput]
         return Success(MODELS)
     if name in MODELS:
         return Success({name: MODELS[name]})
-    return Failure(InvalidInput("model", f"{model!r} is not {', '.join(MODELS)} or {MIXED}"))
+    return Failure(InvalidInput("model", f"{model!r} is not {_listed([*MODELS, MIXED])}"))
 
 
 def columns_for(offered: Mapping[str, Process]) -> tuple[Sequence[str], Sequence[str]]:
@@ -109,7 +109,7 @@ def _groups(
 
     def rules() -> Iterator[Rule]:
         hint = f": to simulate each row by its own model, ask for {MIXED}" * (len(offered) == 1)
-        yield "model", ~np.isnan(which), f"is not {' or '.join(offered)}{hint}"
+        yield "model", ~np.isnan(which), f"is not {_listed(list(offered))}{hint}"
         whole = (fixings == np.floor(fixings)) & (fixings >= 0) & (fixings <= MOST_FIXINGS)
         yield "fixings", whole, f"is not a whole number from 0 to {MOST_FIXINGS}"
 
@@ -121,3 +121,7 @@ def _groups(
         model = processes[number] if count < 0 else Averaged(processes[number], count)
         groups.append((model, np.flatnonzero((which == number) & (dates == count))))
     return Success(groups)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))
