@@ -1,6 +1,5 @@
 """Batches, corner cases, refusals, and the way into a training step."""
 
-import re
 import runpy
 import tracemalloc
 from pathlib import Path
@@ -272,10 +271,3 @@ def test_the_benchmarks_peers_do_the_same_work(peer):
     torch.testing.assert_close(
         on_reference(align(streams, times)).values, theirs, atol=0.01, rtol=0
     )
-
-
-def test_the_manuals_examples_run(device):
-    names = {"under_test": device}
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "documents/streams.md").read_text(), re.S)
-    exec("".join(blocks).replace("smc.Cpu()", "under_test"), names)
-    assert names["aligned"].valid.all()

@@ -10,10 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation, Slerp
 from typer.testing import CliRunner
 
+import spectralmc as smc
 from spectralmc.cli import app
+from spectralmc.streams.files.job import Job, align_files
 from spectralmc.tables import Table
 
 EPOCH = 1_403_636_579_763_555_584
@@ -42,11 +46,11 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def invoke(files, options="--rate 100", settings=None, out="out.csv", device="reference"):
-        given = files if isinstance(files, dict) else {"imu.csv": files}
-        for name, data in (given | ({"s.toml": settings} if settings else {})).items():
+        named = files if isinstance(files, dict) else {"imu.csv": files}
+        for name, data in (named | ({"s.toml": settings} if settings else {})).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        line = f"align {' '.join(given)} {options} --out {out} --device {device}"
+        line = f"align {' '.join(named)} {options} --out {out} --device {device}"
         line += " --settings s.toml" * bool(settings)
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
@@ -204,8 +208,8 @@ def test_a_refusal_names_its_cause_and_writes_nothing(command, files, options, m
     result = command(files, options)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
-    given = files if isinstance(files, dict) else ["imu.csv"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(given)
+    named = files if isinstance(files, dict) else ["imu.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(named)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +234,39 @@ def test_bad_settings_are_refused(command, settings, message):
     result = command(IMU, settings=settings)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+KEYS = [
+    "time",
+    "time_unit",
+    "columns",
+    "method",
+    "offset",
+    "max_gap",
+    "edge",
+    "duplicates",
+    "groups",
+]
+VALUES = st.sampled_from(
+    [
+        *("1", "true", "1979-05-27", "{}", "[]", "[[]]", "[{}]", "['x']", "['x', 'time_ms']"),
+        *("''", "'x'", "'s'", "'-1.5ms'", f"'{'9' * 20}s'", "'next'", "'slerp'", "'extrapolate'"),
+        *("'refuse'", "[{columns = ['y'], edge = 'hold'}]", "[{columns = ['y'], offset = 1}]"),
+    ]
+)
+SETTINGS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2).map(
+    lambda table: "[streams.imu]\n" + "".join(f"{k} = {v}\n" for k, v in table.items())
+)
+
+
+@given(SETTINGS.map(str.encode) | st.binary())
+def test_any_settings_give_a_result_or_a_refusal(tmp_path, settings):
+    imu, toml = tmp_path / "imu.csv", tmp_path / "s.toml"
+    imu.write_text(IMU)
+    toml.write_bytes(settings)
+    job = Job(paths=[imu], out=tmp_path / "out.csv", clock="imu", settings=toml)
+    failure = smc.dry_run(align_files(job), smc.Cpu()).failure
+    assert failure is None or isinstance(failure, smc.errors.InvalidInput)
 
 
 @pytest.mark.slow
