@@ -95,10 +95,16 @@ def spectral_loss(
     frequencies: Tensor,
     real: Tensor,
     imag: Tensor,
+    *,
+    for_deltas: bool = False,
 ) -> Tensor:
     """The squared distance to simulated characteristic functions, weighted as prices feel it."""
     own_real, own_imag = characteristic_function(network(features, deviation), frequencies)
     error = (own_real - real).square() + (own_imag - imag).square()
     # A price is the law integrated twice, which alone would give u^-4. Adam does better with u^-3.
     base = frequencies * frequencies + 0.1
-    return (deviation / (base * base.sqrt()) * error).sum(-1).mean()
+    weight = deviation / (base * base.sqrt())
+    if for_deltas:
+        # A delta is the law integrated once, and does not shrink with the deviation.
+        weight = weight + 0.5 / (base + 1.0)
+    return (weight * error).sum(-1).mean()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from attrs import asdict, evolve
@@ -101,6 +102,7 @@ def _loss_and_gradients(
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in tables.items()}
     arguments = batch(settings, held, ops.placeholder("step", DType.U64))
     types = tuple(argument.type for argument in arguments)
-    captured = yield from Capture(network, types, gradients=True, through=spectral_loss)
+    loss = functools.partial(spectral_loss, for_deltas=settings.training.loss == "delta")
+    captured = yield from Capture(network, types, gradients=True, through=loss)
     graph = split(captured.graph, _BY_CONTRACT, settings.training.shards)
     return graph.apply({f"argument/{n}": value for n, value in enumerate(arguments)}) | tables
