@@ -144,6 +144,8 @@ def test_a_plain_table_may_have_dates(tmp_path):
         (EXPORT.replace("Bid,Ask\n", "Low,Ask\n"), "a bid and an ask after each"),
         ("type,strike,expiry,bid\nC,1,1,1", "it needs the columns bid and ask, or price"),
         ("type,strike,expiry,price\nC,1,2022-03-18,1", "this is a date: give --date"),
+        ("type,strike,expiry,price\nC,1,365,1", "365.0 is too far off: give it in years"),
+        ("type,strike,expiry,price,root\nC,1,1,1,A\x1bB", "line 2, column root: a root has"),
         ("type,strike,expiry,price,forward\nC,1,1,1,1", "both forward and discount"),
         ("type,strike,expiry,price,payoff\nC,1,1,1,digital", "'digital' is not european"),
     ],

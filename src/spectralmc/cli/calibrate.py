@@ -16,7 +16,7 @@ from spectralmc.cli.options import (
     chosen_device,
     chosen_policy,
 )
-from spectralmc.cli.output import Report
+from spectralmc.cli.output import Report, refuse
 from spectralmc.cli.price import RunFolderArgument
 from spectralmc.units import aligned
 
@@ -46,6 +46,8 @@ def calibrate(
     from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
+    if out is not None and out.resolve() == chain.resolve():
+        refuse("--out", "this is the chain itself, which would be lost")
     fitting = calibrate_file(run_folder, chain, date.date() if date else None, out)
     fit = unwrap(run(fitting, chosen, policy=chosen_policy(require_gpu)))
     quotes, expiries = len(fit.quotes["dropped"]), fit.by_expiry()

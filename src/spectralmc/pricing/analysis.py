@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from effects.graph import DType, Graph, ops
+from effects.graph import ops
 from effects.program import Steps, program, require
-from spectralmc.pricing.batching import Pass, batch_rows, over_rows
+from spectralmc.pricing.batching import column_of, formulas_over
 from spectralmc.pricing.black import implied_deviation, time_value
 from spectralmc.pricing.contracts import Columns, Contracts, from_columns, inside_box
 from spectralmc.pricing.pricer import Pricer
@@ -73,11 +73,10 @@ def implied_vols(
     settings: Settings, contracts: Contracts, prices: Column
 ) -> Steps[Column, ModelError]:
     """Of given prices. A digital's is NaN, since its price does not determine one."""
-    rows, columns = batch_rows(len(contracts)), {**contracts.columns, "given/price": prices}
-    row = {name: ops.placeholder(name, DType.F64, (rows, 1)) for name in columns}
+    columns = {**contracts.columns, "price": prices}
+    row = {name: column_of(name) for name in columns}
     asset, cash = asset_and_cash(settings, row)
-    value = time_value(row["given/price"], row["sign"], asset, cash)
+    value = time_value(row["price"], row["sign"], asset, cash)
     deviation = implied_deviation(ops.select(row["digital"] > 0, 0, value), asset, cash)
-    graph = Graph.of({"implied_vol": deviation / ops.sqrt(row["expiry"])})
-    (found,) = yield from over_rows([Pass(None, [graph])], columns, rows)
+    found = yield from formulas_over({"implied_vol": deviation / ops.sqrt(row["expiry"])}, columns)
     return found["implied_vol"]

@@ -10,12 +10,13 @@ from attrs import field, frozen
 
 from effects.arrays import Array, Arrays
 from effects.compute import ComputeError, Fetch, Infer, Place, Resident, TransferError
-from effects.graph import Graph
-from effects.program import Steps, program
+from effects.graph import DType, Graph, Value, ops
+from effects.program import Action, Steps, program
 from spectralmc.tables.table import Column
 
 BATCH_ROWS = (256, 4096)
 """Rows are padded to one of these, so that any number of them needs two compiled graphs."""
+FORMULA_ROWS = 1024
 
 
 @final
@@ -57,6 +58,19 @@ def over_rows(
                 for name, array in (yield from Fetch((yield from Infer(reader, inputs)))).items():
                     result[name][wanted] = array.data[: count - start]
     return [{n: x[:, 0] if x.shape[1] == 1 else x for n, x in each.items()} for each in results]
+
+
+def column_of(name: str, width: int = 1) -> Value:
+    """A column, as `formulas_over` gives it to them."""
+    return ops.placeholder(name, DType.F64, (FORMULA_ROWS, width))
+
+
+def formulas_over(
+    outputs: Mapping[str, Value], columns: Mapping[str, Column]
+) -> Action[dict[str, Column], ComputeError | TransferError]:
+    """Outputs that need no network."""
+    whole = Pass(None, [Graph.of(outputs)])
+    return over_rows([whole], columns, FORMULA_ROWS).map(lambda found: found[0])
 
 
 def _filled(column: Column, rows: int) -> Array:

@@ -14,6 +14,7 @@ from effects.errors import InvalidInput
 from effects.program import Outcome
 from spectralmc.pricing.cells import Cells, Columns, Words, cells_of_columns
 from spectralmc.pricing.contracts import PAYOFFS, SIGNS, Rule, first_broken
+from spectralmc.pricing.models.interface import EXPIRY
 from spectralmc.tables.table import Column
 
 REQUIRED = ("type", "strike", "expiry")
@@ -24,6 +25,7 @@ OPTIONAL = (*QUOTED, *FORWARDS, *RATES, "payoff")
 
 MOST_QUOTES = 200_000
 MOST_SERIES = 4096
+LONGEST_ROOT = 32
 
 
 @final
@@ -65,6 +67,10 @@ def checked_chain(
     if (error := first_broken(cells, _rules(cells, columns, quoted))) is not None:
         return Failure(error)
     words = Words.of(roots)
+    for code, text in enumerate(words.distinct):
+        if len(text) > LONGEST_ROOT or not text.isprintable():
+            reason = f"a root has at most {LONGEST_ROOT} characters, all printable"
+            return Failure(cells.fault(int(np.argmax(words.codes == code)), "root", reason))
     texts = np.array([text.strip().upper() for text in words.distinct], str)[words.codes]
     keys = np.stack([columns["expiry"], np.unique(texts, return_inverse=True)[1]], 1)
     distinct, series = np.unique(keys, axis=0, return_inverse=True)
@@ -86,7 +92,9 @@ def _rules(cells: Cells, columns: Mapping[str, Column], quoted: Sequence[str]) -
         yield name, np.isfinite(column), "is not a finite number"
         if name in ("rate", "dividend"):
             yield name, abs(column) <= 1, "is beyond 100% a year: write 5% as 0.05"
-        elif name not in ("sign", "expiry"):
+        elif name == "expiry":
+            yield name, abs(column) <= EXPIRY.highest, "is too far off: give it in years"
+        elif name != "sign":
             yield name, column > 0, "is not positive"
             yield name, (column >= 1e-30) & (column <= 1e30), "is out of range"
     for name in quoted:

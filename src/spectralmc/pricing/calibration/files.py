@@ -7,13 +7,14 @@ from datetime import date, timedelta
 from pathlib import PurePath
 
 import numpy as np
+from attrs import evolve
 
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Steps, fail, program, pure, require
 from effects.storage import CheckWritable, ReadFile, write_pieces
 from spectralmc.pricing.calibration.chain import OPTIONAL, REQUIRED, Chain, checked_chain
 from spectralmc.pricing.calibration.fitting import Calibration, calibration_of
-from spectralmc.pricing.cells import WORD_COLUMNS, Cells, Words, among
+from spectralmc.pricing.cells import Cells, Words, among, cells_of_table
 from spectralmc.pricing.pricer import load
 from spectralmc.tables import Table, parse_table
 from spectralmc.training.calling import ModelError
@@ -57,32 +58,26 @@ def read_chain(
 
 @program
 def _of_plain_table(table: Table, quoted_on: date | None) -> Steps[Chain, InvalidInput]:
-    present = [name for name in (*REQUIRED, *OPTIONAL) if table.has(name)]
-    dated = len(table) > 0 and _ISO_DATE.fullmatch(table.texts("expiry")[0]) is not None
-    numeric = [n for n in present if n not in WORD_COLUMNS and not (dated and n == "expiry")]
-    numbers = dict((yield from require(table.numbers(numeric, blank_is_nan=True))).columns)
-    if dated:
-        if quoted_on is None:
-            return (yield from fail(table.fault(0, "expiry", "this is a date: give --date too")))
+    """Its expiries are dates if the day of the quotes is given, and else years."""
+    if quoted_on is None and len(table) and _ISO_DATE.fullmatch(table.texts("expiry")[0]):
+        yield from fail(table.fault(0, "expiry", "this is a date: give --date too"))
+    names = [name for name in (*REQUIRED, *OPTIONAL) if not (quoted_on and name == "expiry")]
+    cells = yield from require(cells_of_table(table, names))
+    if quoted_on is not None:
         days = []
         for row, text in enumerate(table.texts("expiry")):
             days.append(((yield from _date(table, row, "expiry", text)) - quoted_on).days)
-        numbers["expiry"] = np.array(days) / DAYS_A_YEAR
-    words = {name: Words.of(table.texts(name)) for name in present if name in WORD_COLUMNS}
+        cells = evolve(cells, numbers={**cells.numbers, "expiry": np.array(days) / DAYS_A_YEAR})
     roots = table.texts("root") if table.has("root") else [""] * len(table)
-    cells = Cells(numbers, words, len(table), table.fault)
     return (yield from require(checked_chain(table.source, cells, roots)))
 
 
 @program
 def _of_export(table: Table, quoted_on: date) -> Steps[Chain, InvalidInput]:
     """A row has a call and a put, each a symbol with its bid and ask among the columns after it."""
-    sides = [table.positions(name) for name in ("calls", "puts")]
     bids, asks = table.positions("bid"), table.positions("ask")
-    firsts = sorted(side[0] for side in sides)
-    if not (
-        len(bids) == len(asks) == 2 and all(firsts[0] < a < firsts[1] < b for a, b in (bids, asks))
-    ):
+    firsts = sorted(table.positions(name)[0] for name in ("calls", "puts"))
+    if not all(len(at) == 2 and firsts[0] < at[0] < firsts[1] < at[1] for at in (bids, asks)):
         reason = "an export has a bid and an ask after each of the columns Calls and Puts"
         yield from fail(InvalidInput(table.source, reason))
     read = yield from require(table.numbers(["strike", *bids, *asks], blank_is_nan=True))
@@ -115,9 +110,8 @@ def _trading_day(table: Table) -> Steps[date, InvalidInput]:
     except ValueError:
         made = None
     if made is None:
-        return (
-            yield from fail(InvalidInput(table.source, "no title line has a date: give --date"))
-        )
+        reason = "no title line has a date: give --date"
+        return (yield from fail(InvalidInput(table.source, reason)))
     return made - timedelta(max(made.weekday() - _FRIDAY, 0))
 
 
@@ -125,4 +119,4 @@ def _date(table: Table, row: int, column: str | int, text: str) -> Action[date, 
     try:
         return pure(date.fromisoformat(text))
     except ValueError:
-        return fail(table.fault(row, column, f"{text!r} is not a date as year, month and day"))
+        return fail(table.fault(row, column, f"{text!r} is not a date such as 2022-03-18"))

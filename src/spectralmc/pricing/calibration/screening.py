@@ -10,10 +10,10 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from effects.graph import DType, Graph, Value, ops
+from effects.graph import ops
 from effects.numerics.functions import exp
 from effects.program import Steps, program
-from spectralmc.pricing.batching import BATCH_ROWS, Pass, over_rows
+from spectralmc.pricing.batching import column_of, formulas_over
 from spectralmc.pricing.black import black_vega, implied_deviation, time_value
 from spectralmc.pricing.calibration.chain import RATES, Chain
 from spectralmc.pricing.calibration.parity import forward_and_discount
@@ -53,9 +53,7 @@ class Screened:
 @program
 def screened(chain: Chain, expiries: tuple[float, float]) -> Steps[Screened, ModelError]:
     columns = dict(chain.columns)
-    sign, strike, expiry, bid, ask = (
-        columns[n] for n in ("sign", "strike", "expiry", "bid", "ask")
-    )
+    sign, strike, bid, ask = (columns[name] for name in ("sign", "strike", "bid", "ask"))
     faults = {Reason.NO_BID: ~(bid > 0), Reason.NO_ASK: np.isnan(ask), Reason.CROSSED: bid > ask}
     unsound = np.logical_or.reduce(list(faults.values()))
     # Of one option's quotes, the narrowest comes first and is kept.
@@ -63,16 +61,15 @@ def screened(chain: Chain, expiries: tuple[float, float]) -> Steps[Screened, Mod
     same_strike = _as_before(order, chain.series, strike)
     faults[Reason.REPEATED] = same_strike & _as_before(order, sign)
     has_twin = _in_runs_with(order, same_strike, same_strike & ~faults[Reason.REPEATED])
-    low, high = expiries
+    expiry, (low, high) = columns["expiry"], expiries
     faults[Reason.OUTSIDE] = (expiry < low * (1 - ROUNDING)) | (expiry > high * (1 + ROUNDING))
 
     columns["mid"] = 0.5 * (bid + ask)
     if "rate" in columns:
         columns |= yield from _forwards_of_rates(columns)
     elif "forward" not in columns:
-        columns |= _forwards_by_parity(
-            chain.series, columns, order[~(unsound | faults[Reason.REPEATED])[order]]
-        )
+        sound = ~(unsound | faults[Reason.REPEATED])
+        columns |= _forwards_by_parity(chain.series, columns, order[sound[order]])
     forward, discount = columns["forward"], columns["discount"]
     columns |= {"asset": discount * forward, "cash": discount * strike}
     columns |= yield from volatilities(columns, columns["mid"])
@@ -89,10 +86,7 @@ def volatilities(
     columns: Mapping[str, Column], prices: Column
 ) -> Steps[dict[str, Column], ModelError]:
     """The `implied_vol`, `vega` and `time_value` of the prices."""
-    given = {name: columns[name] for name in ("sign", "asset", "cash", "expiry")} | {
-        "price": prices
-    }
-    sign, asset, cash, expiry, price = (_placeholder(name) for name in given)
+    sign, asset, cash, expiry, price = map(column_of, ("sign", "asset", "cash", "expiry", "price"))
     value = time_value(price, sign, asset, cash)
     deviation = implied_deviation(value, asset, cash)
     outputs = {
@@ -100,18 +94,14 @@ def volatilities(
         "vega": black_vega(asset, cash, deviation, expiry),
         "time_value": value,
     }
-    return (yield from over_rows([Pass(None, [Graph.of(outputs)])], given, BATCH_ROWS[-1]))[0]
+    return (yield from formulas_over(outputs, {**columns, "price": prices}))
 
 
 @program
 def _forwards_of_rates(columns: Mapping[str, Column]) -> Steps[dict[str, Column], ModelError]:
-    spot, rate, dividend, expiry = map(_placeholder, (*RATES, "expiry"))
+    spot, rate, dividend, expiry = map(column_of, (*RATES, "expiry"))
     outputs = {"forward": spot * exp((rate - dividend) * expiry), "discount": exp(-rate * expiry)}
-    return (yield from over_rows([Pass(None, [Graph.of(outputs)])], columns, BATCH_ROWS[-1]))[0]
-
-
-def _placeholder(name: str) -> Value:
-    return ops.placeholder(name, DType.F64, (BATCH_ROWS[-1], 1))
+    return (yield from formulas_over(outputs, columns))
 
 
 def _forwards_by_parity(

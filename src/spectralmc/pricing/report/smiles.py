@@ -9,12 +9,12 @@ import numpy as np
 from attrs import frozen
 
 from effects.compute import Initialise
-from effects.graph import DType, Graph, ops
+from effects.graph import DType, Graph, Value, ops
 from effects.numerics.functions import exp
 from effects.numerics.philox import Key, open_unit, random_bits
 from effects.program import Steps, program, require
 from spectralmc.pricing import box
-from spectralmc.pricing.batching import BATCH_ROWS, Pass, over_rows
+from spectralmc.pricing.batching import column_of, formulas_over
 from spectralmc.pricing.contracts import Contracts, from_columns
 from spectralmc.pricing.market import discounted_forward
 from spectralmc.pricing.settings import Settings, model_of
@@ -66,25 +66,28 @@ def central_places(settings: Settings, expiry_shares: Column) -> Column:
 def smiles_at(settings: Settings, places: Column, scores: Column) -> Steps[Smiles, ModelError]:
     """`scores` are the values of log(strike / forward), in deviations of the return."""
     given = {"place": np.repeat(places, len(scores), 0), "score": np.tile(scores, len(places))}
-    (found,) = yield from over_rows([Pass(None, [_graph(settings)])], given, BATCH_ROWS[0])
+    found = yield from formulas_over(_options(settings), given)
     kinds = np.where(given["score"] < 0, "put", "call")
     terms = {"type": kinds, "spot": 1.0, "payoff": settings.payoff, "fixings": settings.fixings}
     contracts = yield from require(from_columns(settings, {**found, **terms}))
     return Smiles(contracts, {name: x.reshape(len(places), -1) for name, x in found.items()})
 
 
-def _graph(settings: Settings) -> Graph:
-    model, rows = model_of(settings), BATCH_ROWS[0]
-    places = ops.placeholder("place", DType.F64, (rows, len(settings.box)))
+def _options(settings: Settings) -> dict[str, Value]:
+    model, places, score = (
+        model_of(settings),
+        column_of("place", len(settings.box)),
+        column_of("score"),
+    )
     # `point_at` stretches its shares beyond the faces. Its clipping makes the corners exact.
     unstretched = (places + box.OVERSHOOT) / (1 + 2 * box.OVERSHOOT)
     uniforms = ops.select(ops.equal(places, ops.floor(places)), places, unstretched)
     drawn = box.point_at(model, settings.box, uniforms.astype(DType.F32))
     point = {n: ops.clamp(x.astype(DType.F64), *settings.box[n]) for n, x in drawn.items()}
-    rate = 0.5 * point.get("carry", ops.full((rows, 1), 0.0, DType.F64))
+    rate = 0.5 * point.get("carry", ops.full(score.shape, 0.0, DType.F64))
     row = {**point, "rate": rate, "dividend": -rate}
     asset = discounted_forward(model, {**row, "spot": ops.constant(1.0, DType.F64)})
     forward, deviation = asset * exp(rate * row["expiry"]), ops.sqrt(model.total_variance(point))
-    moneyness = deviation * ops.placeholder("score", DType.F64, (rows, 1))
+    moneyness = deviation * score
     derived = {"deviation": deviation, "moneyness": moneyness, "forward": forward}
-    return Graph.of(row | derived | {"strike": forward * exp(moneyness)})
+    return row | derived | {"strike": forward * exp(moneyness)}
