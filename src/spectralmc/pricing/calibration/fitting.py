@@ -32,7 +32,7 @@ from spectralmc.training.calling import ModelError
 VOLATILITY_TOLERANCE = 0.005
 PRICE_TOLERANCE = 0.5e-4
 """Of the discounted forward."""
-EDGE = 0.005
+EDGE = 0.001
 """A parameter within this share of its range from a face is at the edge."""
 
 

@@ -24,8 +24,8 @@ Linearisation: TypeAlias = tuple[Column, Sequence[Column]]
 
 CANDIDATES, STARTS = 13, 3
 MOST_ITERATIONS = 200
-LEAST_GAIN = 1e-7
-"""As a share of the cost. The network computes in binary32, so a smaller gain is noise."""
+RESOLUTION = 1e-7
+"""The network computes in binary32, so a smaller share of the cost or of a range is noise."""
 
 
 @final
@@ -67,7 +67,9 @@ def _descent(
     for _ in range(MOST_ITERATIONS):
         step = _step(residuals, slopes, point, bounds, damping)
         change = sum((slope * x for slope, x in zip(slopes, step, strict=True)), 0 * residuals)
-        if -total(change * (2 * residuals + change)) <= LEAST_GAIN * cost:
+        gain = -total(change * (2 * residuals + change))
+        reach = max(abs(dx) / (high - low) for dx, (low, high) in zip(step, bounds, strict=True))
+        if gain <= RESOLUTION * cost or reach <= RESOLUTION:
             return Minimum(point, cost, converged=True)
         trial = [
             min(max(x + dx, low), high)
