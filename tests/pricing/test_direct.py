@@ -114,6 +114,15 @@ def test_the_controls_remove_what_they_explain_and_add_no_bias():
     assert 0.92 < np.mean(abs(price - 50) < 1.96 * error) < 0.97
 
 
+@pytest.mark.parametrize("law", ["standard_normal", "standard_exponential"])
+def test_intervals_allow_for_few_sequences_and_for_skew(law):
+    means = np.zeros((20_000, 32, 3))
+    means[..., 0] = 9 + getattr(np.random.default_rng(0), law)(means.shape[:2])
+    price, error = estimator.estimate(means)
+    truth = 10 if law == "standard_exponential" else 9
+    assert np.mean(abs(price - truth) < 1.96 * error) == pytest.approx(0.95, abs=0.006)
+
+
 def test_memory_does_not_grow_with_the_paths(run):
     def peak(paths):
         tracemalloc.start()

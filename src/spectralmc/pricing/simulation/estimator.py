@@ -7,6 +7,7 @@ Everything here is elementwise, in a fixed order.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 
 import numpy as np
@@ -17,6 +18,9 @@ from spectralmc.tables.table import Column
 SEQUENCES = 32
 STUDENT = 2.0395 / 1.96
 """With this factor, 1.96 standard errors span Student's 95% interval for 31 degrees of freedom."""
+SKEW_ALLOWANCE = 2
+"""Sobol's errors are skewed, by the one point in a payoff's tail. Edgeworth's expansion would give
+1.08 with the true skewness, which a sample understates. This covers 95% of exponential errors."""
 PLAUSIBLE = 4
 """The most standard errors by which a sound control is taken to miss its mean."""
 ROUNDING = 1e-6
@@ -30,8 +34,13 @@ def estimate(means: Floats) -> tuple[Column, Column]:
     unit = np.maximum(payoff.max(0), 1e-300)
     adjusted = _controlled(payoff / unit, first, second)
     mean = _total(adjusted) / SEQUENCES
-    variance = _total((adjusted - mean) * (adjusted - mean)) / (SEQUENCES * (SEQUENCES - 1))
-    error = np.sqrt(STUDENT * STUDENT * variance + (ROUNDING * mean) * (ROUNDING * mean))
+    deviations = adjusted - mean
+    spread = np.sqrt(_total(deviations * deviations) / SEQUENCES)
+    scores = deviations / np.maximum(spread, 1e-100)
+    skewness = _total(scores * scores * scores) / SEQUENCES
+    widened = STUDENT * (1 + SKEW_ALLOWANCE * skewness * skewness / SEQUENCES)
+    sampling, rounding = widened * spread / math.sqrt(SEQUENCES - 1), ROUNDING * mean
+    error = np.sqrt(sampling * sampling + rounding * rounding)
     return np.maximum(mean, 0.0) * unit, error * unit
 
 
