@@ -76,6 +76,7 @@ def test_generation_ends_with_the_context(command, copy):
     assert (len(result["tokens"]), result["finish"]) == (3, "length")
 
 
+@pytest.mark.slow
 def test_chat(command, run, model):
     options = "--system", "Be brief", "--date", "2030-02-03", "--variable", "mood=!", "--json"
     first, second = command("chat", *options, typed="Hi\n\nAnd?\n")["turns"]
@@ -115,8 +116,10 @@ def test_a_getp_batch_and_decoding_it(command, getp, expected, run, model):
     assert f"digest {result['digest']}" in plain.stdout and "4/4 requests" in plain.stderr
     texts = run(llm.decode(model, [each.tokens for each in expected]))
     assert command("decode", out, "--json") == {"texts": texts}
+    assert command("decode", out).stdout.startswith("--- 1 ---\n")
 
 
+@pytest.mark.slow
 def test_a_json_lines_batch_keeps_its_good_requests(command, tmp_path, expected, run, model):
     hello = [{"role": "user", "content": "Hi"}]
     lines = [
@@ -124,7 +127,7 @@ def test_a_json_lines_batch_keeps_its_good_requests(command, tmp_path, expected,
         '{"prompt": ',
         json.dumps({"id": 3, "prompt": "a", "temprature": 1}),
         "",
-        json.dumps({"prompt": list(expected[2].prompt_tokens), "max_tokens": 2}),
+        json.dumps({"prompt": list(expected[2].prompt_tokens), "max_tokens": 2.0}),
         json.dumps({"prompt": "x" * 3000}),
         json.dumps({"messages": hello}),
         '{"prompt": "\udcff"}',
@@ -155,6 +158,12 @@ def test_a_file_in_neither_format(command, getp, text, cause):
     getp.write_text(text)
     assert cause in command("batch", getp, "--out", getp.with_name("out"), status=2).stderr
     assert list(getp.parent.iterdir()) == [getp]
+
+
+def test_a_bad_first_line_is_one_bad_request(command, getp, expected):
+    getp.write_text('oops\n{"prompt": "Hello"}')
+    result = command("batch", getp, "--out", getp.with_name("out"), "--json", status=2)
+    assert result["digests"] == [None, expected[0].digest]
 
 
 def test_a_batch_destroys_nothing(command, getp):
@@ -193,10 +202,12 @@ def test_a_stopped_batch_goes_on_in_any_order(command, getp, stopped, expected):
     assert result["digests"] == [each.digest for each in expected[::-1]]
 
 
+@pytest.mark.slow
 def test_other_settings_resume_nothing(command, getp, stopped):
     assert command("batch", getp, "--out", stopped, "--max-tokens", 5, "--json")["resumed"] == 0
 
 
+@pytest.mark.slow
 def test_other_weights_resume_nothing(command, getp, stopped, copy):
     tensors = load_file(copy / "model.safetensors")
     tensors["model.layers.1.self_attn.sinks"][2] += 1
@@ -204,6 +215,7 @@ def test_other_weights_resume_nothing(command, getp, stopped, copy):
     assert command("batch", getp, "--out", stopped, "--json", model=copy)["resumed"] == 0
 
 
+@pytest.mark.slow
 def test_score(command, tmp_path, run, model, expected):
     text = "The quick brown fox jumps over the lazy dog.\n"
     (tmp_path / "text").write_text(text)
@@ -228,7 +240,7 @@ def test_score(command, tmp_path, run, model, expected):
         ("score", "a.txt", "x", "no token to score"),
         ("score", "a.jsonl", '{"text": "ab"}\n{"prompt": "a"}', 'line 2: it has no "text"'),
         ("decode", "ids", "1 2\n3 x", "line 2: 'x' is not a token id"),
-        ("decode", "ids", "1 2\n272", "sequence 2: 272 is not a token id"),
+        ("decode", "ids", "1 2\n1100", "sequence 2: 1100 is not a token id"),
     ],
 )
 def test_bad_files(command, tmp_path, name, file, text, cause):

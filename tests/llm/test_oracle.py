@@ -57,7 +57,6 @@ def test_packed_gpt_oss_past_its_window(run, model, folder):
         ("qwen3", torch.float32, {}),
     ],
 )
-@pytest.mark.slow
 def test_each_family_from_shards(tmp_path, family, dtype, settings):
     random_model(family, dtype, **settings).save_pretrained(tmp_path, max_shard_size="40KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 1

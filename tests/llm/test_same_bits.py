@@ -68,6 +68,7 @@ def test_a_longer_completion_extends_a_shorter_and_the_seed_matters(run, model):
     assert tokens(max_tokens=9) != tokens(max_tokens=9, seed=1)
 
 
+@pytest.mark.slow
 def test_new_lengths_and_batch_sizes_need_no_new_graphs(run, model):
     def graphs(*lengths):
         effects, requests = [], [llm.Request(random_tokens(n), SHORT) for n in lengths]
@@ -103,12 +104,12 @@ def test_logits_that_are_not_finite_fail_only_their_request(run, model, copy):
 
 
 def test_bad_requests_do_not_lose_the_batch(run, model):
-    prompts = [[], [1] * 2048, [272], [1.0], b"bytes", "\ud800", "x" * 600_000, "fine"]
+    prompts = [[], [1] * 2048, [1100], [1.0], b"bytes", "\ud800", "x" * 600_000, "fine"]
     requests = [llm.Request(prompt, SHORT) for prompt in prompts]
     *bad, good = run(
         llm.generate_batch(model, [llm.Request("a", llm.Sampling(top_p=2)), *requests])
     )
-    causes = ["top_p", "no tokens", "context length of 2,048", "272 is not a token id", "1.0 is"]
+    causes = ["top_p", "no tokens", "context length of 2,048", "1100 is not a token id", "1.0 is"]
     causes += ["neither text nor", "not valid UTF-8", "context length"]
     for outcome, cause in zip(bad, causes, strict=True):
         assert cause in str(outcome.failure())
@@ -147,6 +148,7 @@ def test_a_request_that_memory_cannot_hold_fails_alone(run, model):
     assert short.unwrap() == run(llm.generate(model, prompts[1], SHORT, digest=True))
 
 
+@pytest.mark.slow
 def test_chunks_score_each_token_once(run, model):
     tokens = random_tokens(150)
     [whole] = run(llm.score(model, [llm.Passage(tokens)], chunk=60, batch_size=1))

@@ -83,7 +83,7 @@ def test_a_row_does_not_depend_on_what_the_others_ask_for(run):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("max_tokens", each) for each in (0, 2.0, True, "5", 1 << 31)),
+        *(("max_tokens", each) for each in (0, 2.5, True, "5", 1 << 31)),
         *(("temperature", each) for each in (-1, float("nan"), float("inf"), None, 10**400)),
         *(("top_p", 1.5), ("top_k", -1), ("seed", -1), ("seed", 1 << 64)),
     ],

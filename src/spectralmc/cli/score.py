@@ -104,5 +104,6 @@ def decode(
     sequences = unwrap(checked(file, lambda: ids_in(text)))
     texts = unwrap(run(llm.decode(model, sequences, special=special), host))
     if not wants_json(context):
-        show("".join(f"{each}\n" for each in texts))
+        for number, each in enumerate(texts, 1):  # a text may itself have several lines
+            show(f"--- {number} ---\n" * (len(texts) > 1) + f"{each}\n")
     return Report("", {"texts": texts})

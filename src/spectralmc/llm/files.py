@@ -73,10 +73,11 @@ def completion_fields(completion: Completion) -> dict[str, object]:
 def requests_in(text: str, defaults: Defaults) -> RequestFile:
     lines = _lines(text)
     first = next((line.strip() for line in lines if line.strip()), "")
-    if first.startswith("{"):
+    is_count = re.fullmatch("[0-9]{1,18}", first)
+    if not is_count and first != "[" and any(line.lstrip().startswith("{") for line in lines):
         parsed = (_json_line(n, line, defaults) for n, line in _filled(lines))
         return RequestFile(tuple(parsed), is_getp=False)
-    if not re.fullmatch("[0-9]{1,18}", first):
+    if not is_count:
         raise Unusable(
             f"it starts with {shown(first)}: getp starts with the number of prompts, "
             "and JSON Lines with an object"

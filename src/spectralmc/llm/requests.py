@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, final
 
@@ -173,4 +174,6 @@ def _variables(folder: Folder, chat: Chat) -> dict[str, Any]:
         has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
         if not has_role or not {"content", "tool_calls"} & message.keys():
             raise Unusable(f"message {number} must be an object with a role and a content")
+        if not re.fullmatch("[a-z_]+", role := message["role"]):  # a template might skip it
+            raise Unusable(f"message {number} has the role {shown(role)}, not one such as 'user'")
     return variables

@@ -44,6 +44,8 @@ def plain_sampling(sampling: Sampling) -> Sampling:
 
     def whole(name: str, least: int, bits: int) -> int:
         value = getattr(sampling, name)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53:
+            value = int(value)  # as a data frame writes a column with gaps
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
             raise Unusable(f"{name} is {shown(value)}, and must be a whole number")
         if not least <= value < 1 << bits:
