@@ -166,6 +166,11 @@ def test_a_bad_first_line_is_one_bad_request(command, getp, expected):
     assert result["digests"] == [None, expected[0].digest]
 
 
+def test_getp_has_no_place_for_digests(command, getp):
+    refused = command("batch", getp, "--out", getp.with_name("out"), "--digests", status=2)
+    assert "--json gives them" in refused.stderr
+
+
 def test_a_batch_destroys_nothing(command, getp):
     assert "would be lost" in command("batch", getp, "--out", getp, status=2).stderr
     (own := getp.with_name("out.progress")).mkdir()

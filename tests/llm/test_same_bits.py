@@ -99,7 +99,7 @@ def test_logits_that_are_not_finite_fail_only_their_request(run, model, copy):
     # The third takes over the pages in which the first left its NaNs.
     requests = [llm.Request(prompt, SHORT) for prompt in ([270] * 40, [1, 2], [3, 4])]
     bad, *good = run(llm.generate_batch(copy, requests, batch_size=2, digest=True))
-    assert str(bad.failure()) == "request 0: the model's logits after token 40 are not finite"
+    assert str(bad.failure()) == "request 1: the model's logits after token 40 are not finite"
     assert [each.unwrap() for each in good] == completions(run, model, requests[1:])
 
 

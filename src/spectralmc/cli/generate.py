@@ -165,6 +165,7 @@ def _messages() -> Iterator[str]:
             typer.echo("> ", nl=False, err=True)
         line = sys.stdin.buffer.readline(MOST_SETTINGS_BYTES)
         if not line:
+            typer.echo(nl=sys.stdin.isatty(), err=True)
             return
         if len(line) == MOST_SETTINGS_BYTES:
             refuse("standard input", f"a line has more than {MOST_SETTINGS_BYTES:,} bytes")

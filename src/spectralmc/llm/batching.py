@@ -11,8 +11,9 @@ from typing import TypeAlias, final
 import numpy as np
 from attrs import frozen
 
+from effects.errors import InvalidInput
 from effects.process import Notify, Warn
-from effects.program import Steps, program, require
+from effects.program import Steps, fail, program, require
 from effects.storage import CheckWritable, DiscardFolder, write_pieces
 from spectralmc.llm.completion import Completion, completed, completion_of
 from spectralmc.llm.files import Defaults, Line, requests_in
@@ -45,11 +46,11 @@ class Batch:
         """Of each request's tokens and log-probabilities, so that it needs no logits."""
         hasher = hashlib.sha256()
         for each in self.results:
-            tokens, scores = (
-                ((), ()) if isinstance(each, Unusable) else (each.tokens, each.log_probabilities)
-            )
-            hasher.update(np.array([len(tokens), *tokens], "<i4").tobytes())
-            hasher.update(np.array(scores, "<f4").tobytes())
+            if isinstance(each, Unusable):
+                hasher.update(bytes(4))  # no tokens
+            else:
+                hasher.update(np.array([len(each.tokens), *each.tokens], "<i4").tobytes())
+                hasher.update(np.array(each.log_probabilities, "<f4").tobytes())
         return hasher.hexdigest()
 
 
@@ -67,28 +68,25 @@ def batch_file_into(
 ) -> Steps[Batch, LlmError]:
     text = yield from read_text(path)
     file = yield from require(checked(path, lambda: requests_in(text, defaults)))
+    if write_digests and file.is_getp:
+        yield from fail(InvalidInput(str(path), "getp has no place for digests: --json gives them"))
     yield from CheckWritable(out, folder=False)
     folder = yield from open_folder(source)
     jobs = yield from _jobs(folder, file.lines)
     yield from _warn(path, file.lines, jobs)
     journal = yield from open_journal(out, folder)
-    keys = [journal.key(job) if isinstance(job, Job) else job for job in jobs]
-    distinct = {
-        k: job
-        for k, job in zip(keys, jobs, strict=True)
-        if isinstance(k, str) and isinstance(job, Job)
-    }
     wanted = Logits.asked(digests or write_digests, logits=False)
-    found: dict[str, _Result] = {
-        key: completed(folder, job, *entry)
-        for key, job in distinct.items()
-        if (entry := journal.entries.get(key)) and (entry[2] or wanted is Logits.DROPPED)
-    }
-    resumed = sum(key in found for key in keys)
-    if left := {key: job for key, job in distinct.items() if key not in found}:
-        found |= yield from _computed(folder, journal, left, wanted, batch_size, on_progress)
-    results = [found[key] if isinstance(key, str) else key for key in keys]
-    yield from _warn(path, file.lines, [found.get(k) if isinstance(k, str) else None for k in keys])
+    keys = {job: journal.key(job) for job in jobs if isinstance(job, Job)}  # equal jobs run once
+    found: dict[Job | Unusable, _Result] = {}
+    for job, key in keys.items():
+        if (entry := journal.entries.get(key)) and (entry.digest or wanted is Logits.DROPPED):
+            found[job] = completed(folder, job, *entry)
+    resumed = sum(job in found for job in jobs)
+    if left := {job: key for job, key in keys.items() if job not in found}:
+        computed = yield from _computed(folder, journal, left, wanted, batch_size, on_progress)
+        found.update(computed.items())
+    yield from _warn(path, file.lines, [found.get(job) for job in jobs])
+    results = [found[job] if isinstance(job, Job) else job for job in jobs]
     yield from write_pieces(
         out,
         lambda: (
@@ -123,25 +121,25 @@ def _warn(
 def _computed(
     folder: Folder,
     journal: Journal,
-    jobs: Mapping[str, Job],
+    keys: Mapping[Job, str],
     wanted: Logits,
     batch_size: int | None,
     on_progress: ProgressCallback | None,
-) -> Steps[dict[str, _Result], LlmError]:
+) -> Steps[dict[Job, _Result], LlmError]:
     weights = yield from weights_of(folder)
-    scheduler = yield from scheduled(weights, list(jobs.values()), wanted, batch_size)
-    keys, tokens = list(jobs), 0
-    results: dict[str, _Result] = {}
+    scheduler = yield from scheduled(weights, list(keys), wanted, batch_size)
+    results: dict[Job, _Result] = {}
+    tokens = 0
     while not scheduler.idle:
         finished = []
         for run in (yield from scheduler.step()):
             tokens += run.fault is None
             if run.fault is not None:
-                results[keys[run.number]] = Unusable(run.fault)
+                results[run.job] = Unusable(run.fault)
             elif run.ended:
-                finished.append((keys[run.number], completion_of(folder, run)))
+                results[run.job] = completion = completion_of(folder, run)
+                finished.append((keys[run.job], completion))
         if finished:
-            results.update(finished)
             yield from journal.add(finished)
         if on_progress is not None:
             yield from Notify(functools.partial(on_progress, len(results), len(keys), tokens))

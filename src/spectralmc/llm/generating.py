@@ -89,7 +89,7 @@ def generate_batch(
         Success(each)
         if isinstance(each, Completion)
         else Failure(InvalidInput(f"request {number}", str(each)))
-        for number, each in enumerate(results)
+        for number, each in enumerate(results, 1)
     ]
 
 

@@ -11,7 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
-from typing import TypeAlias, final
+from typing import NamedTuple, final
 
 from attrs import astuple, frozen
 
@@ -23,9 +23,6 @@ from spectralmc.llm.completion import Completion
 from spectralmc.llm.folder import Folder
 from spectralmc.llm.jobs import Job
 
-Entry: TypeAlias = tuple[list[int], list[float], str | None]
-"""A completion's tokens, log-probabilities and digest."""
-
 MOST_BYTES = 1 << 36
 _FILE = "finished"
 _HASHING_THREADS = 8
@@ -33,6 +30,12 @@ _HASHING_THREADS = 8
 
 def journal_folder(out: PurePath) -> PurePath:
     return out.parent / f"{out.name}.progress"
+
+
+class Entry(NamedTuple):
+    tokens: list[int]
+    log_probabilities: list[float]
+    digest: str | None
 
 
 @final
@@ -66,8 +69,8 @@ def open_journal(out: PurePath, model: Folder) -> Steps[Journal, StorageFailed]:
     for line in data.split(b"\n"):
         checksum, _, text = line.partition(b" ")
         if checksum == _checksum(text):
-            key, tokens, log_probabilities, logits_digest = json.loads(text)
-            entries[key] = tokens, log_probabilities, logits_digest
+            key, *fields = json.loads(text)
+            entries[key] = Entry(*fields)
     return Journal(folder, _model_digest(model), entries)
 
 

@@ -7,6 +7,7 @@ are read before any decoding goes on. None of these choices changes a logit.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias, final
@@ -170,15 +171,13 @@ class Scheduler:
         needed = budget.needed_bytes([job.length], budget.demand([job.length]))
         return (
             f"{job.end:,} tokens need {size(needed)} of memory beside the weights, "
-            f"and {size(room.free_bytes or 0)} is free on {room.placement}"
+            f"and {size(room.free_bytes or 0)} is free on {room.placement}: ask for fewer"
         )
 
     def _started(self, number: int, job: Job) -> Run:
         run = Run(number, job, self._wanted)
-        shared = zip(self.cache.tokens, job.prompt[: job.first - 1], strict=False)
-        run.cached = run.reused = len(
-            list(itertools.takewhile(lambda two: two[0] == two[1], shared))
-        )
+        same = map(operator.eq, self.cache.tokens, job.prompt[: job.first - 1])
+        run.cached = run.reused = sum(itertools.takewhile(bool, same))
         run.pages = {window: {} for window in self._free}
         self._hold(run, range(run.cached))
         return run
@@ -203,7 +202,7 @@ class Scheduler:
             cost = stepping.working_bytes(budget.architecture, len(pieces), span, longest)
             if cost <= budget.step_bytes:
                 break
-            del pieces[1 << (len(pieces) - 1).bit_length() - 1 :]  # to the power of two below
+            del pieces[1 << ((len(pieces) - 1).bit_length() - 1) :]  # to the power of two below
         return pieces
 
     def _tile(self, run: Run, positions: range) -> Tile:

@@ -25,6 +25,7 @@ INDEX_FILE = "model.safetensors.index.json"
 MOST_SHARDS = 4096
 MOST_SHARD_BYTES = 1 << 42
 
+_MOST_AXES = 8
 _FLOATS = DType.BF16, DType.F16, DType.F32
 _TYPES = {dtype.name: dtype for dtype in (*_FLOATS, DType.U8)}
 _DERIVED = "rotary_emb.inv_freq"
@@ -109,14 +110,13 @@ def _tensors_in(data: NDArray[np.uint8]) -> dict[str, Array]:
 
 def _entry(name: str, entry: object) -> tuple[int, TensorType]:
     match entry:
-        case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(end)]} if len(
-            shape
-        ) <= 8 and all(type(extent) is int and extent > 0 for extent in shape):
+        case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(end)]}:
             if code not in _TYPES:
                 known = ", ".join(_TYPES)
                 raise Unusable(f"{shown(name)} has the type {shown(code)}, not one of {known}")
             held = TensorType(_TYPES[code], tuple(shape))
-            if end - start == held.size_bytes:
+            is_shape = len(shape) <= _MOST_AXES and all(type(n) is int and n > 0 for n in shape)
+            if is_shape and end - start == held.size_bytes:
                 return start, held
     raise _damaged(f"the entry for {shown(name)} makes no sense")
 
