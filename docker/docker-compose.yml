@@ -19,7 +19,7 @@ services:
       <<: *build
       args:
         TORCH_INDEX: https://download.pytorch.org/whl/cpu
-    command: [pytest, -m, not toolchains, --device, cpu]
+    command: [pytest, -m, not (toolchains or models or manual), --device, cpu]
 
   cuda:
     <<: *service
@@ -27,7 +27,7 @@ services:
       <<: *build
       args:
         TORCH_INDEX: https://download.pytorch.org/whl/cu130
-    command: [pytest, -m, not toolchains, --device, cuda, --require-gpu]
+    command: [pytest, -m, not (toolchains or models or manual), --device, cuda, --require-gpu]
     deploy:
       resources:
         reservations:
@@ -42,7 +42,7 @@ services:
       <<: *build
       args:
         TORCH_INDEX: https://download.pytorch.org/whl/rocm7.2
-    command: [pytest, -m, not toolchains, --device, rocm, --require-gpu]
+    command: [pytest, -m, not (toolchains or models or manual), --device, rocm, --require-gpu]
     devices:
       - /dev/kfd
       - /dev/dri

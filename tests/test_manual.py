@@ -15,7 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "documents").glob("*.md"))]
-BLOCK = re.compile(r'^```(\w*)(?: title="(.+)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
 NEEDS_A_GPU = re.compile(r"^[^#\n]*(--device \S*(cuda|rocm)|smc\.(Cuda|Rocm)\()", re.MULTILINE)
 # These are CI's own steps, or need a container engine.
 RUN_ELSEWHERE = re.compile(r"^(make |pip install )|docker compose ")

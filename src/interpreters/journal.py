@@ -7,7 +7,7 @@ from effects.devices import Device, Pageable, Placement, TransferPolicy, home
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
 from effects.records import Performed
-from effects.storage import StorageEffect, WriteFile, WriteFolder
+from effects.storage import ExtendDraft, StorageEffect, WriteFile, WriteFolder
 from effects.transfers import plan_transfer
 from effects.workers import Merge
 from interpreters.memory import layout_of
@@ -46,6 +46,8 @@ def entry_for(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Perf
             return Performed(name, Pageable(), subject=f"graph {graph.digest[:12]}")
         case WriteFile(path=path, data=data):
             return Performed(name, Pageable(), subject=str(path), size_bytes=len(data))
+        case ExtendDraft(data=piece):
+            return Performed(name, Pageable(), subject=str(effect.path), size_bytes=len(piece))
         case WriteFolder(path=path, files=files):
             size = sum(map(len, files.values()))
             return Performed(name, Pageable(), subject=str(path), size_bytes=size)

@@ -29,6 +29,7 @@ METRICS = {
 _LARGE_SIDE = 4096
 _RAGGED_SIDE = 333
 """No tile divides it, so the edges of each kernel run too."""
+_SANITISED_CASES = "products-sparing", "streams"
 _KERNELS_LINE = '{"kernels"'
 
 
@@ -77,7 +78,7 @@ def _sanitizer(check: str, device: Device) -> ToolResult:
         return ToolResult(name, None, "not installed")
     # Libraries probe the driver with calls that they expect to fail, and ours are all checked.
     command = [program, "--tool", check, "--error-exitcode", "1", "--report-api-errors", "no"]
-    status, lines = _watched(command, device, _RAGGED_SIDE)
+    status, lines = _watched(command, device, _RAGGED_SIDE, *_SANITISED_CASES)
     summaries = [line.strip("= ") for line in lines if " SUMMARY: " in line]
     clean = bool(summaries) and all(re.search(r"\b0 errors", each) for each in summaries)
     if status == 0 and clean and any(line.startswith(_KERNELS_LINE) for line in lines):
@@ -85,11 +86,13 @@ def _sanitizer(check: str, device: Device) -> ToolResult:
     return ToolResult(name, False, _cause(status, lines))
 
 
-def _watched(tool: Sequence[str], device: Device, side: int) -> tuple[int | None, list[str]]:
+def _watched(
+    tool: Sequence[str], device: Device, side: int, *cases: str
+) -> tuple[int | None, list[str]]:
     """The exit status, or None if it took too long, and the output."""
     workload = [sys.executable, "-m", "spectralmc.validation.workload", str(device), str(side)]
     with subprocess.Popen(
-        [*tool, *workload],
+        [*tool, *workload, *cases],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -1,12 +1,13 @@
 """The few launches that NVIDIA's tools watch: python -m spectralmc.validation.workload DEVICE SIDE
 
-It prints what each kernel is, by name, as one line of JSON.
+Proof cases that are named after SIDE run too. It prints what each kernel is, by name, as one line of JSON.
 """
 
 from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Sequence
 
 from effects.arrays import Array
 from effects.devices import parse_device
@@ -18,11 +19,12 @@ from spectralmc.benchmarks.paths import PARAMETERS, TIME_STEPS
 from spectralmc.graphs import evaluate
 from spectralmc.pricing.paths import heston_paths
 from spectralmc.profiling import profile
+from spectralmc.proof.suite import CASES
 from spectralmc.running import run, unwrap
 
 
 @program
-def _work(side: int) -> Steps[None, object]:
+def _work(side: int, cases: Sequence[str]) -> Steps[None, object]:
     matrix = ops.placeholder("matrix", DType.F32, (side, side))
     given = {"matrix": Array.of(uniform(0, (side, side)).numpy())}
     yield from evaluate(Graph.of({"product": ops.matmul(matrix, matrix)}), given)
@@ -30,13 +32,15 @@ def _work(side: int) -> Steps[None, object]:
     yield from evaluate(Graph.of({"column sums": ops.reduce_sum(matrix, 0)}), given)
     paths = heston_paths(PARAMETERS, 256 * side, TIME_STEPS, "euler")
     yield from evaluate(paths, {"seed": Array.of(0, DType.U64)})
+    for case in cases:
+        yield from CASES[case]
 
 
-def main(name: str, side: str) -> None:
+def main(name: str, side: str, *cases: str) -> None:
     device = parse_device(name)
     assert device is not None
     with profile() as found:
-        unwrap(run(_work(int(side)), device))
+        unwrap(run(_work(int(side), cases), device))
     labels = {each.name: ", ".join([each.variant, *each.origins]) for each in found.kernels}
     print(json.dumps({"kernels": labels}))
 
