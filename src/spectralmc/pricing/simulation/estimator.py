@@ -32,9 +32,12 @@ def estimate(means: Floats) -> tuple[Column, Column]:
     payoff, first, second = means.T
     # Squares of a very far strike's payoff would underflow.
     unit = np.maximum(payoff.max(0), 1e-300)
-    adjusted = _controlled(payoff / unit, first, second)
-    mean = _total(adjusted) / SEQUENCES
-    deviations = adjusted - mean
+    payoff = payoff / unit
+    first_slope, second_slope = _slopes(payoff, first, second)
+    mean = _total(payoff - first_slope * first - second_slope * second) / SEQUENCES
+    # The jackknife, which also sees how far one sequence can move the slopes.
+    without = _others(payoff) - first_slope * _others(first) - second_slope * _others(second)
+    deviations = without - _total(without) / SEQUENCES
     spread = np.sqrt(_total(deviations * deviations) / SEQUENCES)
     scores = deviations / np.maximum(spread, 1e-100)
     skewness = _total(scores * scores * scores) / SEQUENCES
@@ -44,8 +47,8 @@ def estimate(means: Floats) -> tuple[Column, Column]:
     return np.maximum(mean, 0.0) * unit, error * unit
 
 
-def _controlled(payoff: Floats, first: Floats, second: Floats) -> Floats:
-    """Each sequence takes its coefficients from a regression on the others, which adds no bias."""
+def _slopes(payoff: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """For each sequence, from a regression on the others, so that they add no bias."""
 
     def product(left: Floats, right: Floats) -> Floats:
         terms = (left - _total(left) / SEQUENCES) * (right - _total(right) / SEQUENCES)
@@ -53,7 +56,7 @@ def _controlled(payoff: Floats, first: Floats, second: Floats) -> Floats:
 
     def damped_square(control: Floats) -> Floats:
         """Heavy tails or rounding can hold a control's mean far from 0. It then fades out."""
-        square, total = product(control, control), _total(control) - control
+        square, total = product(control, control), _others(control)
         surprise = np.maximum(total * total - PLAUSIBLE * PLAUSIBLE * square, 0.0) / SEQUENCES
         return square * 1.001 + surprise + 1e-20  # for controls that are zero, or move as one
 
@@ -63,8 +66,11 @@ def _controlled(payoff: Floats, first: Floats, second: Floats) -> Floats:
     determinant = first_square * second_square - both * both
     first_slope = (second_square * on_first - both * on_second) / determinant
     second_slope = (first_square * on_second - both * on_first) / determinant
-    adjusted: Floats = payoff - first_slope * first - second_slope * second
-    return adjusted
+    return first_slope, second_slope
+
+
+def _others(rows: Floats) -> Floats:
+    return _total(rows) - rows
 
 
 def _total(rows: Floats) -> Floats:
