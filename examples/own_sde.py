@@ -34,7 +34,12 @@ CONTRACTS = {**MARKET, "expiry": 0.5, "alpha": 0.2, "beta": 0.8, "nu": 0.6, "rho
 
 def main(device: smc.Device) -> None:
     simulated = smc.unwrap(smc.run(pricing.simulate(SABR, CONTRACTS), device))
-    settings = pricing.Settings(model=SABR, box=BOX, training=pricing.TrainingSettings(steps=1000))
+    settings = pricing.Settings(
+        model=SABR,
+        box=BOX,
+        simulation=pricing.SimulationSettings(contracts=64),
+        training=pricing.TrainingSettings(steps=1000),
+    )
     pricer = smc.unwrap(smc.run(pricing.train(settings), device))
     learnt = smc.unwrap(smc.run(pricing.price(pricer, CONTRACTS), device))
     print("simulated:", simulated.price.round(4), "+-", simulated.std_error.round(4))

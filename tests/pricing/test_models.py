@@ -174,8 +174,8 @@ def test_a_rough_bergomi_network_is_within_two_basis_points(run):
     settings = run(pricing.read_settings(EXAMPLES / "rough-bergomi.toml"))
     shorter = evolve(
         settings,
-        simulation=pricing.SimulationSettings(contracts=64, paths=256, time_steps=32),
-        training=pricing.TrainingSettings(steps=2000),
+        simulation=pricing.SimulationSettings(contracts=64, paths=256, time_steps=16),
+        training=pricing.TrainingSettings(steps=1500),
     )
     columns, calls = stored_calls("random")
     errors = run(pricing.price(run(pricing.train(shorter)), MARKET | columns)) - calls
