@@ -3,8 +3,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pricing_support import on_reference, refusal_of
+from returns.result import Success
 
+import spectralmc as smc
+from effects.errors import InvalidInput
 from spectralmc import pricing
 from spectralmc.pricing.calibration.chain import chain_of_columns
 from spectralmc.pricing.calibration.files import read_chain
@@ -61,8 +66,8 @@ def test_calls_alone_serve_if_rates_or_forwards_are_given(run, pricer, quotes):
         "forward": 100 * np.exp(0.03 * calls.expiry),
         "discount": np.exp(-0.04 * calls.expiry),
     }
-    for given in (MARKET, forwards):
-        fit = run(pricing.calibrate(pricer, calls.assign(**given)))
+    for market in (MARKET, forwards):
+        fit = run(pricing.calibrate(pricer, calls.assign(**market)))
         assert fit.parameters == pytest.approx(TRUTH, rel=1e-4)
     assert "124: no forward by parity" in refusal_of(pricing.calibrate(pricer, calls))
 
@@ -154,3 +159,42 @@ def test_a_bad_chain_is_refused(tmp_path, text, message):
     assert message in refusal_of(chain_in(tmp_path, text)).replace("Puts", "puts").replace(
         "Calls", "calls"
     )
+
+
+PLAIN = "type,strike,expiry,bid,ask,root\nC,95,0.5,6,7,A\nP,95,0.5,1,2,A\n"
+PIECES = [
+    ",",
+    "\n",
+    '"',
+    "",
+    "-1",
+    "1e999",
+    "nan",
+    "Calls",
+    "Bid",
+    "2022-02-30",
+    "Date: May 0 0000",
+]
+
+
+@given(
+    text=st.sampled_from([EXPORT, PLAIN]),
+    edits=st.lists(
+        st.tuples(
+            st.integers(0, 400),
+            st.integers(0, 60),
+            st.sampled_from(PIECES).map(str.encode) | st.binary(max_size=4),
+        ),
+        max_size=3,
+    ),
+    day=st.none() | st.dates(),
+)
+def test_any_bytes_give_a_chain_or_a_refusal(tmp_path, text, edits, day):
+    data = text.encode()
+    for place, length, piece in edits:
+        place %= len(data) + 1
+        data = data[:place] + piece + data[place + length :]
+    (tmp_path / "chain.csv").write_bytes(data)
+    reading = read_chain(tmp_path / "chain.csv", day)
+    found = smc.run(reading, smc.Reference()).lash(Success).unwrap()
+    assert isinstance(found, InvalidInput) or np.isfinite(found.columns["strike"]).all()
