@@ -22,14 +22,15 @@ def errors(run_folder):
     pricer = yield from pricing.load(run_folder)
     points, found = pd.DataFrame(random_points(pricer.settings.box, CHAINS)), []
     for _, truth in points[PARAMETERS].iterrows():
-        calls = pd.DataFrame(smiles(pd.DataFrame({"expiry": EXPIRIES, **truth})))
+        repeated = {name: np.full(len(EXPIRIES), value) for name, value in truth.items()}
+        calls = pd.DataFrame(smiles({**repeated, "expiry": EXPIRIES}))
         sources = {"QuantLib": exact_calls(calls), "own": (yield from pricing.price(pricer, calls))}
         for source, prices in sources.items():
             puts = calls.assign(type="put", price=prices - 1 + calls.strike)
             quotes = pd.concat([calls.assign(price=prices), puts]).drop(columns="spot")
             fit = yield from pricing.calibrate(pricer, quotes)
             found.append({"quotes": source, **abs(pd.Series(fit.parameters) / truth - 1)})
-    return pd.DataFrame(found).groupby("quotes").agg(["median", "max"]).stack()
+    return pd.DataFrame(found).groupby("quotes").agg(["median", "max"]).stack().to_string()
 
 
 if __name__ == "__main__":

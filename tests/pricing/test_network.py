@@ -9,6 +9,7 @@ import spectralmc as smc
 from effects.arrays import Array
 from effects.graph import DType, Graph, ops
 from effects.numerics.philox import Key
+from effects.sharding.stages import multiplications, staged
 from spectralmc import pricing
 from spectralmc.graphs import evaluate
 from spectralmc.pricing import NetworkSettings
@@ -17,6 +18,7 @@ from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.layers import ComplexBatchNorm, ComplexLinear, ModRelu, ZRelu
 from spectralmc.pricing.network import build_network
 from spectralmc.pricing.pricer import as_inputs
+from spectralmc.runs.folder import read_newest
 
 VARIANTS = {
     "default": {},
@@ -105,7 +107,8 @@ def test_pricing_computes_the_bytes_of_the_torch_module(variant):
         assert_same_bytes(found[name].data.T.copy(), each.numpy())
 
 
-def test_a_variant_resumes_and_shares_its_work(tmp_path):
+@pytest.mark.slow
+def test_a_variant_resumes_and_its_shards_share_the_work(tmp_path):
     network = evolve(BLACK.settings.network, layers=2, residual=True, **VARIANTS["modrelu"])
     settings = evolve(
         BLACK.settings,
@@ -119,6 +122,9 @@ def test_a_variant_resumes_and_shares_its_work(tmp_path):
         on_reference(pricing.train(settings, stop_after=stop, checkpoints=checkpoints))
     assert on_reference(pricing.load(tmp_path)).digest == unbroken.digest
     assert unbroken.weights["norms.1.running_moments"].data[0].all()
+    graph = on_reference(read_newest(tmp_path)).snapshot.recipes[0].graph
+    half, whole = (multiplications(staged(graph, shards, 1).block) for shards in (1, 2))
+    assert 2 * half == whole
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from effects.arrays import Array, Arrays
 from effects.compute import Initialise
@@ -42,7 +43,7 @@ def pricer_figures() -> Steps[Arrays, ModelError]:
     fit = yield from pricing.calibrate(
         pricer, options | {"bid": middles - 0.05, "ask": middles + 0.05}
     )
-    found = {
+    found: dict[str, ArrayLike] = {
         **figures,
         **law,
         **{f"calibrated/{name}": fit.quotes[name] for name in ("forward", "residual", "model_vol")},

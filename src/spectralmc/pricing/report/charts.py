@@ -71,11 +71,12 @@ def errors_by_axis(figure: Figure, findings: Findings) -> None:
     figure.set_size_inches(WIDTH, 0.4 + 2.2 * down)
     plots = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
     groups = (findings.inside, BLUE, "inside the box"), (findings.corners, ORANGE, "corners")
+    area = 9 if len(findings.inside.errors) > 100 else 22
     for group, colour, label in groups:
         largest = abs(group.errors).max(1)
         for plot, axis in zip(plots, shown, strict=False):
             plot.scatter(
-                group.columns[axis.name][:, 0], largest, 9, colour, alpha=0.6, linewidths=0
+                group.columns[axis.name][:, 0], largest, area, colour, alpha=0.6, linewidths=0
             )
         plots[len(shown)].plot(
             SCORES,

@@ -36,6 +36,7 @@ div { overflow-x: auto; margin: 1rem 0 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .35rem .7rem; text-align: right; border-bottom: 1px solid #e8eaed;
   overflow-wrap: normal }
+td { white-space: nowrap }
 th { font-size: .85rem; color: #52606d; vertical-align: bottom }
 tr > :first-child { text-align: left; padding-left: 0 }
 </style>
