@@ -47,7 +47,7 @@ class ToolchainUnavailable(Error):
 class OutOfMemory(Error):
     placement: Placement
     requested_bytes: int | None
-    """None if a driver ran out on its own account."""
+    """None if a driver, or Python, ran out on its own account."""
 
     def __str__(self) -> str:
         needed = "" if self.requested_bytes is None else f" for {self.requested_bytes:,} bytes"

@@ -16,7 +16,8 @@ from typing import Annotated, Any, NoReturn, final
 import typer
 from attrs import frozen
 
-from effects.errors import InvalidInput
+from effects.devices import Pageable
+from effects.errors import InvalidInput, OutOfMemory
 from spectralmc.cli.profile import PROFILE_OPTION, profiled_into
 
 
@@ -56,6 +57,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
                 report = command(**options)
         except Failed as failed:
             report = Report("", complain(failed.error), Status.REFUSED)
+        except MemoryError:
+            report = Report("", complain(OutOfMemory(Pageable(), None)), Status.REFUSED)
         except KeyboardInterrupt:
             report = Report("", complain(KeyboardInterrupt("interrupted")), Status.INTERRUPTED)
         if as_json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import tomllib
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import PurePath
@@ -22,11 +21,9 @@ from spectralmc.pricing.fields import out_of_range, ranged
 from spectralmc.pricing.models.formulas import Unsound
 from spectralmc.pricing.models.sde import Sde, restored
 from spectralmc.pricing.settings import Settings, objections
-from spectralmc.tables.text import decode
+from spectralmc.toml_files import MOST_BYTES, toml_document
 
 T = TypeVar("T")
-
-MOST_BYTES = 1 << 20
 
 
 @final
@@ -60,13 +57,10 @@ def read_settings(path: str | PathLike[str]) -> Action[Settings, InvalidInput | 
 
 def parse_run_file(data: bytes, source: str) -> Outcome[RunFile, InvalidInput]:
     """Every fault is reported at once."""
-    text = decode(data, source)
-    if isinstance(text, Failure):
-        return text
-    try:
-        document = tomllib.loads(text.unwrap().replace("\r\n", "\n").replace("\r", "\n"))
-    except (ValueError, RecursionError) as error:
-        return Failure(InvalidInput(source, f"this is not valid TOML: {error}"))
+    parsed = toml_document(data, source)
+    if isinstance(parsed, Failure):
+        return parsed
+    document = parsed.unwrap()
     faults: list[str] = []
     own = {key: document.pop(key) for key in fields_dict(Execution) if key in document}
     settings = _settings(document, faults)

@@ -1,6 +1,6 @@
 """The few launches that NVIDIA's tools watch: python -m spectralmc.validation.workload DEVICE SIDE
 
-Proof cases that are named after SIDE run too. It prints what each kernel is, by name, as one line of JSON.
+Proof cases that are named after SIDE run too. It prints what each kernel is, as one line of JSON.
 """
 
 from __future__ import annotations

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import re
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from pathlib import PurePath
@@ -17,9 +16,7 @@ from effects.program import Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.streams.stream import Stream, objections
 from spectralmc.tables.stamps import NANOSECONDS_IN
-from spectralmc.tables.text import decode
-
-MOST_BYTES = 1 << 20
+from spectralmc.toml_files import MOST_BYTES, toml_document
 
 _DURATIONS = ("offset", "tolerance", "max_gap")
 _GROUP_KEYS = ("columns", "method", *_DURATIONS, "edge", "duplicates")
@@ -51,11 +48,7 @@ class StreamSettings:
 def read_settings(
     path: PurePath, streams: Collection[str]
 ) -> Steps[dict[str, StreamSettings], InvalidInput | StorageFailed]:
-    text = yield from require(decode((yield from ReadFile(path, MOST_BYTES)), str(path)))
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        return (yield from fail(InvalidInput(str(path), f"this is not valid TOML: {error}")))
+    document = yield from require(toml_document((yield from ReadFile(path, MOST_BYTES)), str(path)))
     try:
         tables = _table(_table(document, "", ["streams"]).get("streams", {}), "streams", streams)
         return {name: _stream(each, f"streams.{name}") for name, each in tables.items()}
