@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 import spectralmc as smc
 from effects.process import MeasureRoom, Room
 
-VOCABULARY = 1100
-"""More than one block of a sum, like a real one."""
+VOCABULARY = 8300
+"""Long enough for the kernels that a real one gets, which also compile sooner."""
 MARKS = ["start", "channel", "message", "end", "return", "call"]
 TEMPLATE = (
     "<|start|>system<|message|>{{ strftime_now('%d %b %Y') }}{{ mood }}<|end|>"
@@ -94,7 +94,7 @@ def assert_close(logits, model, tokens):
 def write_tokeniser(folder, template=TEMPLATE):
     """A token for each byte, some that only a model can choose, and harmony's marks."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    alphabet += [f"({number})" for number in range(256, 1090)]
+    alphabet += [f"({number})" for number in range(256, 8290)]
     made = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, []))
     made.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     made.decoder = tokenizers.decoders.ByteLevel()

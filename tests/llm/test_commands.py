@@ -245,7 +245,7 @@ def test_score(command, tmp_path, run, model, expected):
         ("score", "a.txt", "x", "no token to score"),
         ("score", "a.jsonl", '{"text": "ab"}\n{"prompt": "a"}', 'line 2: it has no "text"'),
         ("decode", "ids", "1 2\n3 x", "line 2: 'x' is not a token id"),
-        ("decode", "ids", "1 2\n1100", "sequence 2: 1100 is not a token id"),
+        ("decode", "ids", "1 2\n8300", "sequence 2: 8300 is not a token id"),
     ],
 )
 def test_bad_files(command, tmp_path, name, file, text, cause):

@@ -45,7 +45,7 @@ COMMIT = "ab" * 20
         ({"rms_norm_eps": float("nan")}, "rms_norm_eps is nan"),
         ({"hidden_size": "32"}, "hidden_size is '32'"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),
-        ({"vocab_size": 1101}, "model.embed_tokens.weight is bfloat16[1100,32]"),
+        ({"vocab_size": 8301}, "model.embed_tokens.weight is bfloat16[8300,32]"),
         ({"num_hidden_layers": 3, "layer_types": None}, "no shard holds model.layers.2."),
         ({"num_hidden_layers": 1, "layer_types": None}, "no use for the tensor 'model.layers.1."),
         ({"attention_bias": False}, "no use for the tensor 'model.layers.0.self_attn.k_proj.bias"),

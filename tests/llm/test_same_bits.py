@@ -104,12 +104,12 @@ def test_logits_that_are_not_finite_fail_only_their_request(run, model, copy):
 
 
 def test_bad_requests_do_not_lose_the_batch(run, model):
-    prompts = [[], [1] * 2048, [1100], [1.0], b"bytes", "\ud800", "x" * 600_000, "fine"]
+    prompts = [[], [1] * 2048, [8300], [1.0], b"bytes", "\ud800", "x" * 600_000, "fine"]
     requests = [llm.Request(prompt, SHORT) for prompt in prompts]
     *bad, good = run(
         llm.generate_batch(model, [llm.Request("a", llm.Sampling(top_p=2)), *requests])
     )
-    causes = ["top_p", "no tokens", "context length of 2,048", "1100 is not a token id", "1.0 is"]
+    causes = ["top_p", "no tokens", "context length of 2,048", "8300 is not a token id", "1.0 is"]
     causes += ["neither text nor", "not valid UTF-8", "context length"]
     for outcome, cause in zip(bad, causes, strict=True):
         assert cause in str(outcome.failure())

@@ -102,19 +102,19 @@ def test_older_settings_are_read_and_truncation_is_not(copy):
         copy / "tokenizer_config.json",
         chat_template=[{"name": "tools", "template": "no"}, {"name": "default", "template": "yes"}],
         bos_token={"content": "<|start|>"},
-        added_tokens_decoder={"1096": {"content": "<think>", "special": True}},
+        added_tokens_decoder={"8296": {"content": "<think>", "special": True}},
     )
     cutting = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
     edit_json(copy / "tokenizer.json", truncation=cutting)
     tokeniser = on_host(open_folder(copy)).tokeniser
     assert (tokeniser.template, tokeniser.special_tokens["bos_token"]) == ("yes", "<|start|>")
-    assert tokeniser.encode("abc<think>")[3:] == [1096]
+    assert tokeniser.encode("abc<think>")[3:] == [8296]
 
 
 def test_harmony_stops_on_return_and_call_but_not_end(copy):
-    edit_json(copy / "generation_config.json", eos_token_id=[1093, 7])
+    edit_json(copy / "generation_config.json", eos_token_id=[8293, 7])
     opened = on_host(open_folder(copy))
-    assert opened.tokeniser.id_of("<|end|>") == 1093
+    assert opened.tokeniser.id_of("<|end|>") == 8293
     assert opened.stops == {7, *map(opened.tokeniser.id_of, ["<|return|>", "<|call|>"])}
 
 

@@ -18,7 +18,7 @@ from spectralmc.training.calling import ModelError
 
 _GPT_OSS = {
     "model_type": "gpt_oss",
-    "vocab_size": 1100,
+    "vocab_size": 8300,
     "hidden_size": 64,
     "intermediate_size": 96,
     "num_hidden_layers": 2,
@@ -44,7 +44,7 @@ def gpt_oss() -> Steps[Arrays, ModelError]:
     ]
     jobs = []
     for length, sampling in zip((70, 23, 2), samplings, strict=True):
-        prompt = integers(f"prompt of {length}", DType.I32, (length,), 0, 1099).data.tolist()
+        prompt = integers(f"prompt of {length}", DType.I32, (length,), 0, 8299).data.tolist()
         jobs.append(Job(tuple(prompt), length, length + _GENERATED, sampling))
     weights = yield from seeded_weights(config, seed=1)
     runs = yield from (yield from scheduled(weights, jobs, Logits.KEPT)).finished()
