@@ -132,7 +132,7 @@ def test_price_keeps_every_row_and_column(device, run_folder, tmp_path):
     ("old", "new", "message"),
     [
         (",120,1,", ",120,5,", "line 11, column expiry: 5.0 is outside the trained box"),
-        ("heston,put", "merton,put", "line 3, column model: the row is for 'merton'"),
+        ("heston,put", "merton,put", "line 3, column model: 'merton' is not the model"),
         (",kappa", ",k", "the header has no column kappa"),
         (",published", ",Price", "a column named price already"),
     ],
@@ -155,7 +155,7 @@ def test_price_adds_figures_and_marks_what_it_simulates(device, run_folder, tmp_
     report = as_json("price", run_folder, contracts, "--out", out, "--device", device, *options)
     added = ["price", "vega", "d_xi", "greek_rho", "std_error", "simulated"]
     rows = rows_of(out)
-    assert (report["columns"], list(rows[0])[-6:], report["simulated"]) == (added, added, 1)
+    assert (report["columns"], list(rows[0])[-6:], report["simulated"]) == (added, added, 2)
     assert [(row["simulated"], row["vega"] == "") for row in rows[8:10]] == [
         ("false", False),
         ("true", True),
