@@ -10,7 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from returns.result import Failure, Success
 
-from spectralmc import pricing
+from spectralmc import llm, pricing
+from spectralmc.benchmarks.llm_shapes import GPT_OSS_20B
+from spectralmc.llm import files, shards
+from spectralmc.llm.config import config_of
+from spectralmc.llm.reading import checked
 from spectralmc.pricing.fields import recorded
 from spectralmc.pricing.run_file import parse_run_file, parse_settings
 from spectralmc.runs.checkpoint import RECORD, checkpoint_from
@@ -81,3 +85,41 @@ def test_a_run_file(at, removed, inserted):
 @given(damaged(unsealed(CHECKPOINT[RECORD])))
 def test_a_checkpoints_record_with_a_sound_checksum(record):
     assert is_an_answer(checkpoint_from(PurePath("run"), CHECKPOINT | {RECORD: sealed(record)}))
+
+
+ROPE = {"rope_type": "yarn", "factor": 32, "beta_fast": 32, "truncate": False}
+CONFIG = GPT_OSS_20B | {"num_hidden_layers": 2, "rope_scaling": ROPE, "swiglu_limit": 7}
+CONFIG |= {"layer_types": ["sliding_attention", "full_attention"], "rope_theta": 1e5}
+HEADER = {
+    "a": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]},
+    "b": {"dtype": "U8", "shape": [4], "data_offsets": [12, 16]},
+}
+CHAT = {"id": 1, "messages": [{"role": "user", "content": "a"}], "date": "2025-01-02"}
+CHAT |= {"variables": {"a": 1}}
+LINES = [CHAT | {"top_k": 3}, CHAT | {"text": [1]}, {"prompt": [1, 2]}, {"tokens": [1, 2]}]
+DEFAULTS = files.Defaults(llm.Sampling(), llm.Chat(), templated=False)
+
+
+@pytest.mark.slow
+@settings(max_examples=300)
+@given(damaged(CONFIG))
+def test_a_models_config(document):
+    assert is_an_answer(checked("config", lambda: config_of(document)))
+
+
+@pytest.mark.slow
+@settings(max_examples=300)
+@given(damaged(HEADER), st.integers(0, 20))
+def test_a_shards_header(header, body_bytes):
+    text = json.dumps(header).encode()
+    data = np.frombuffer(len(text).to_bytes(8, "little") + text + bytes(body_bytes), np.uint8)
+    assert is_an_answer(checked("shard", lambda: shards._tensors_in(data)))
+
+
+@pytest.mark.slow
+@settings(max_examples=400)
+@given(st.one_of(map(damaged, LINES)).map(json.dumps) | st.text('012{}[], \r\n"a'))
+def test_a_file_of_requests_passages_or_ids(text):
+    assert is_an_answer(checked("requests", lambda: files.requests_in(text, DEFAULTS)))
+    assert is_an_answer(checked("passages", lambda: files.passages_in(text, DEFAULTS)))
+    assert is_an_answer(checked("ids", lambda: files.ids_in(text)))

@@ -37,6 +37,7 @@ _READS_DATA = (
 _VALIDATIONS = {
     ("torch.distributions.distribution", "__init__"): True,
     ("torch.distributions.distribution", "_validate_sample"): True,
+    ("torch.distributions.distribution", "_all_true_or_runtime_assert"): True,
     ("torch.nn.functional", "gaussian_nll_loss"): False,
 }
 # Here PyTorch looks only for a short cut, and is right without it.

@@ -33,7 +33,7 @@ class Worker:
 
     def read(self, step: int) -> object:
         try:
-            self._pipe.send(step)
+            self._pipe.send_bytes(step.to_bytes(8))
             answer = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
             self._died = self._died or self._death(step)
@@ -67,7 +67,7 @@ class Worker:
         order = Order(loader)
         with suppress(EOFError, OSError):
             while True:
-                pipe.send_bytes(self._answer(loader, order, pipe.recv()))
+                pipe.send_bytes(self._answer(loader, order, int.from_bytes(pipe.recv_bytes())))
 
     def _answer(self, loader: Loader, order: Order, step: int) -> bytes:
         try:
