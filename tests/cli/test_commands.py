@@ -144,6 +144,13 @@ def test_price_refuses(device, run_folder, tmp_path, old, new, message):
     assert_refused(result, message, tmp_path)
 
 
+def test_price_does_not_import_torch(run_folder, tmp_path):
+    arguments = ("price", run_folder, PUBLISHED, "--out", tmp_path / "p", "--device", "cpu")
+    text, imports = started("-X", "importtime", "-m", "spectralmc", *arguments).communicate()
+    assert text.startswith("Priced 11 contracts")
+    assert "torch" not in {line.split()[-1] for line in imports.splitlines()}
+
+
 def rows_of(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
