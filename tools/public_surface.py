@@ -1,7 +1,7 @@
 """Print every public name, signature and flag: python tools/public_surface.py
 
 tests/public_surface.txt holds this list. A released line may gain optional arguments, and must
-otherwise stay for good.
+otherwise stay for good. What is not listed is private.
 """
 
 import enum
@@ -15,8 +15,31 @@ from spectralmc.cli import app
 
 PACKAGES = ("", ".errors", ".random", ".pricing", ".llm", ".streams")
 
-FOR_INTERPRETERS = {"reply", "storage", "start", "initial_state", "update", "objections"}
-"""Members that the layers need from each other, and a program does not."""
+UNNAMED_RESULTS = {
+    "effects.capture": ["Captured"],
+    "effects.data": ["Batch"],
+    "effects.records": ["DryRun"],
+    "spectralmc.profiling": ["Profile"],
+    "spectralmc.runs.comparing": ["Comparison"],
+    "spectralmc.runs.verifying": ["Verification"],
+}
+"""Programs receive these, and read their members."""
+
+ONLY_RECEIVED = {
+    *(name for names in UNNAMED_RESULTS.values() for name in names),
+    *("Program", "Resident", "Trained", "Calibration", "Estimates", "Pricer", "Sde"),
+    *("Completion", "Model", "Scores", "Turn", "Aligned", "Staged"),
+}
+"""Their constructors are private."""
+
+PRIVATE_MEMBERS = {
+    "Resident": {"storage"},
+    "Program": {"start"},
+    "Group": {"holds"},
+    "Array": {"bytes_view"},
+    "Estimates": {"empty"},
+}
+FOR_INTERPRETERS = {"reply", "initial_state", "update", "objections", "factor"}
 
 
 class Shown(str):
@@ -37,9 +60,12 @@ def signature(function):
 def members(kind):
     if issubclass(kind, enum.Enum):
         return list(kind.__members__)
+    if kind.__name__ == "Sde":
+        return ["name"]
     own = (each for each in kind.__mro__ if each.__module__ not in ("builtins", "typing", "abc"))
     names = {name for each in own for name in vars(each) if not name.startswith("_")}
-    found = {name: inspect.getattr_static(kind, name) for name in sorted(names - FOR_INTERPRETERS)}
+    names -= FOR_INTERPRETERS | PRIVATE_MEMBERS.get(kind.__name__, set())
+    found = {name: inspect.getattr_static(kind, name) for name in sorted(names)}
     return [
         name + signature(getattr(kind, name)) if callable(member) else name
         for name, member in found.items()
@@ -51,7 +77,8 @@ def described(name, value):
         return name + signature(value)
     if not inspect.isclass(value):
         return name
-    return f"{name}{signature(value)}: {', '.join(members(value))}".removesuffix(": ")
+    constructor = "" if value.__name__ in ONLY_RECEIVED else signature(value)
+    return f"{name}{constructor}: {', '.join(members(value))}".removesuffix(": ")
 
 
 def lines():
@@ -59,6 +86,9 @@ def lines():
         package = importlib.import_module("spectralmc" + suffix)
         for name in sorted(package.__all__):
             yield described(f"{package.__name__}.{name}", getattr(package, name))
+    for module, names in UNNAMED_RESULTS.items():
+        for name in names:
+            yield described(name, getattr(importlib.import_module(module), name))
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         words = (
             (each.metavar or each.name) if each.param_type_name == "argument" else each.opts[0]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from spectralmc import pricing
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DIGESTS = {
     "linear_regression.py": "407066f1edc9519fc15bb2e6ed6b8a44e37c562ee5555d580707631efe17a283",
@@ -55,3 +57,11 @@ def test_an_unknown_device_is_refused(printed, capsys):
     with pytest.raises(SystemExit, match="2"):
         printed("linear_regression.py --device tpu")
     assert "'tpu' is not a device" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+def test_a_run_file_starts_to_train(run, path):
+    settings = run(pricing.read_settings(path))
+    losses = run(pricing.train(settings, stop_after=3)).losses
+    assert len(losses) == 3 and (losses > 0).all()

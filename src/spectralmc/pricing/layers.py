@@ -93,7 +93,7 @@ class ComplexBatchNorm(nn.Module):
         real, imag = real - moments[0], imag - moments[1]
         # The inverse square root of [[a, c], [c, b]].
         a, b, c = moments[2] + EPSILON, moments[3] + EPSILON, moments[4]
-        root = (a * b - c * c).clamp(min=EPSILON * EPSILON).sqrt()
+        root = at_least(a * b - c * c, EPSILON * EPSILON).sqrt()
         scale = 1.0 / (root * (a + b + 2.0 * root).sqrt())
         real, imag = scale * ((b + root) * real - c * imag), scale * ((a + root) * imag - c * real)
         return (
@@ -109,6 +109,11 @@ class ComplexBatchNorm(nn.Module):
         with torch.no_grad():
             self.running_moments.lerp_(torch.cat(moments, 1).mean(0), MOMENTUM)
         return moments
+
+
+def at_least(x: Tensor, bound: float) -> Tensor:
+    """Versions of PyTorch differ on the gradient of `clamp` at its bound."""
+    return torch.where(x < bound, bound, x)
 
 
 def zeros(*shape: int) -> nn.Parameter:

@@ -22,6 +22,7 @@ from spectralmc.pricing.layers import (
     ModRelu,
     SplitSilu,
     ZRelu,
+    at_least,
     zeros,
 )
 from spectralmc.pricing.network_settings import NetworkSettings
@@ -83,7 +84,7 @@ def characteristic_function(mixture: Mixture, frequencies: Tensor) -> Complex:
     """E exp(i u Z), as [points, frequencies]."""
     weights, means, scales = mixture
     exponents = (scales * scales).unsqueeze(-1) * (-0.5 * frequencies * frequencies)
-    sizes, angles = exponents.clamp(min=LOWEST_EXPONENT).exp(), means.unsqueeze(-1) * frequencies
+    sizes, angles = at_least(exponents, LOWEST_EXPONENT).exp(), means.unsqueeze(-1) * frequencies
     real, imag = (weights.unsqueeze(1) @ (sizes * wave) for wave in (angles.cos(), angles.sin()))
     return real.squeeze(1), imag.squeeze(1)
 

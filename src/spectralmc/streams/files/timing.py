@@ -87,4 +87,5 @@ def _draw(panel: Any, seconds: Any, intervals: Times) -> None:
     panel.plot(*thinned(gaps), "o", color="tab:red", markersize=4, label="gap")
     repeated, _ = thinned(intervals == 0)
     along_the_axis = {"transform": panel.get_xaxis_transform(), "clip_on": False}
-    panel.plot(repeated, 0 * repeated, "^", color="tab:orange", label="duplicate", **along_the_axis)
+    (marks,) = panel.plot(repeated, 0 * repeated, "^", color="tab:orange", **along_the_axis)
+    marks.set(label="duplicate", in_layout=False)  # unclipped and empty, it would spoil the layout
