@@ -80,7 +80,7 @@ class Tensors:
         self._engine = engine
         self._home = home
         self._policy = policy
-        self._prepared: OrderedDict[object, tuple[Launch, Layout]] = OrderedDict()
+        self._prepared: OrderedDict[object, Launch] = OrderedDict()
 
     def allocate(self, types: Mapping[str, TensorType]) -> Resident:
         layout = layout_of(types)
@@ -112,10 +112,9 @@ class Tensors:
         return {n: array_over(c, layout.types[n]) for n, c in zip(names, copies, strict=True)}
 
     def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
-        launch, layout, blocks = self._bound(graph, inputs, states=0)
-        blocks.append(self._engine.memory.allocate(self._home, layout.size_bytes))
-        launch(blocks)
-        return _resident(layout, blocks[-1])
+        outputs = self.allocate(graph.output_types)
+        self._launch(graph, (*inputs, outputs), written=1, read=len(inputs))
+        return outputs
 
     def train_step(self, graph: Graph, state: Resident, inputs: Sequence[Resident]) -> Resident:
         return self.infer_step(graph, (state,), inputs)[0]
@@ -123,8 +122,8 @@ class Tensors:
     def infer_step(
         self, graph: Graph, states: Sequence[Resident], inputs: Sequence[Resident]
     ) -> tuple[Resident, ...]:
-        launch, _, blocks = self._bound(graph, (*inputs, *states), len(states))
-        launch(blocks)
+        given = (*inputs, *states)
+        self._launch(graph, given, written=len(states), read=len(given))
         return tuple(map(_taken_over, states))
 
     def _plan(self, source: Placement, destination: Placement, size_bytes: int) -> TransferPlan:
@@ -133,40 +132,31 @@ class Tensors:
             raise Refusal(plan)
         return plan
 
-    def _bound(
-        self, graph: Graph, inputs: Sequence[Resident], states: int
-    ) -> tuple[Launch, Layout, list[Block]]:
-        """The launch, the outputs' layout and the inputs' blocks.
-
-        The last `states` inputs take the outputs. With none, the launch needs a block for them.
-        """
+    def _launch(self, graph: Graph, given: Sequence[Resident], *, written: int, read: int) -> None:
+        """The first `read` of `given` hold the inputs, and the last `written` take the outputs."""
         layouts, blocks = [], []
-        for tensors in inputs:
+        for tensors in given:
             storage, block = _opened(tensors)
             if block.placement != self._home:
                 raise Refusal(WrongPlacement(block.placement, self._home))
             layouts.append(storage.layout)
             blocks.append(block)
-        key = (graph.digest, states, *layouts)
+        key = (graph.digest, written, read, *layouts)
         if key not in self._prepared:
-            self._prepared[key] = self._prepare(graph, layouts, states)
+            inputs = {
+                name: _location(f"the graph's input {name}", name, wanted, layouts[:read], 0)
+                for name, wanted in graph.input_types.items()
+            }
+            first = len(given) - written
+            outputs = {
+                name: _location(f"the step's output {name}", name, made, layouts, first)
+                for name, made in graph.output_types.items()
+            }
+            self._prepared[key] = self._engine.prepare(graph, inputs, outputs)
             if len(self._prepared) > PREPARED_GRAPHS:
                 self._prepared.popitem(last=False)
         self._prepared.move_to_end(key)
-        return *self._prepared[key], blocks
-
-    def _prepare(self, graph: Graph, given: list[Layout], states: int) -> tuple[Launch, Layout]:
-        inputs = {
-            name: _location(f"the graph's input {name}", name, wanted, given, 0)
-            for name, wanted in graph.input_types.items()
-        }
-        fresh = layout_of(graph.output_types)
-        layouts = given if states else [*given, fresh]
-        outputs = {
-            name: _location(f"the step's output {name}", name, made, layouts, len(given) - states)
-            for name, made in graph.output_types.items()
-        }
-        return self._engine.prepare(graph, inputs, outputs), fresh
+        self._prepared[key](blocks)
 
 
 def _location(

@@ -158,4 +158,7 @@ def test_a_built_model_starts_as_torch_would_start_it():
 def test_every_row_has_a_name_of_its_own_and_a_target(kind):
     rows = suite.benchmarks(kind)
     assert len({row.name for row in rows}) == len(rows)
-    assert all(row.targets.speed or row.targets.seconds for row in rows)
+    free = {r.name for r in rows if not (r.targets.speed or r.targets.seconds or r.targets.rate)}
+    only_reported = {f"llm-smollm2-{task}" for task in ("decode-1", "decode-16", "prefill")}
+    only_reported |= {"llm-gpt-oss-20b-prefill", "llm-gpt-oss-120b-decode-1"}
+    assert free == (set() if kind == smc.Cpu() else only_reported | {"price-against-simulation"})

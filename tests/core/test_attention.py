@@ -22,6 +22,7 @@ def normals(length):
     return np.random.default_rng(0).standard_normal((4, 2, length, 8)).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_blocks_agree_with_pytorch_and_with_a_mask_that_skips_nothing(device):
     def both(*tensors):
         below = ops.coordinate((300, 300), 1) <= ops.coordinate((300, 300), 0)

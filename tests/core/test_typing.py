@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("mypy")
 
 
+@pytest.mark.slow
 def test_mypy_finds_exactly_the_marked_errors():
     marked = Path(__file__).parent / "typing" / "rejected.py"
     # torch's annotations take most of mypy's time, and play no part here.

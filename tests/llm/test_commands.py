@@ -103,6 +103,7 @@ def test_bad_options(command, arguments, cause):
     assert cause in command("generate", *arguments, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_getp_batch_and_decoding_it(command, getp, expected, run, model):
     out = getp.with_name("out.txt")
     result = command("batch", getp, "--out", out, "--json")

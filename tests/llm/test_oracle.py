@@ -63,6 +63,9 @@ def test_each_family_from_shards(tmp_path, family, dtype, settings):
     tokens = random_tokens(40)
     [scores] = on_host(llm.score(tmp_path, [llm.Passage(tokens)], logits=True))
     expected = oracle(tmp_path)
+    if "swiglu_limit" in settings:  # some versions of transformers ignore it
+        for layer in expected.model.layers:
+            layer.mlp.experts.limit = settings["swiglu_limit"]
     assert_close(scores.logits, expected, tokens[:-1])
     loss = expected(torch.tensor([tokens]), labels=torch.tensor([tokens])).loss
     assert scores.perplexity == pytest.approx(loss.exp().item(), rel=1e-4)

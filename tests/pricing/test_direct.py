@@ -56,6 +56,7 @@ def test_a_row_does_not_depend_on_the_others_or_on_its_place(run, bates):
     assert_same_bytes(found.std_error, bates.std_error[rows])
 
 
+@pytest.mark.slow
 def test_the_size_of_a_launch_changes_no_bit(run, monkeypatch):
     pricing = simulate("gbm", {**GBM, "strike": [100.0, 300.0]}, paths=3 * 8192)
     usual = run(pricing)
@@ -131,9 +132,9 @@ def test_memory_does_not_grow_with_the_paths(run):
         tracemalloc.stop()
         return size, found
 
-    (few, coarse), (many, fine) = peak(1 << 20), peak(10_000_000)
+    (few, coarse), (many, fine) = peak(5_000_000), peak(30_000_000)  # each fills a GPU twice
     assert many < 1.1 * few + 100_000
-    assert fine.paths == 1221 * 8192
+    assert fine.paths == 3663 * 8192
     assert fine.std_error < coarse.std_error
 
 

@@ -98,6 +98,7 @@ def assert_slopes_are_differences(run, pricer, contracts):
     return found
 
 
+@pytest.mark.slow
 def test_derivatives_pass_through_the_network(run, pricer):
     contracts = CALL | HESTON | {"strike": [80, 100, 120], "payoff": ["", "digital", "european"]}
     found = assert_slopes_are_differences(run, pricer, contracts)

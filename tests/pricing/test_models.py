@@ -75,6 +75,7 @@ def test_the_widest_boxes_give_finite_data(model, payoff):
     assert all(np.isfinite(values).all() for values in batch_of(widest).values())
 
 
+@pytest.mark.slow
 def test_rough_bergomi_matches_the_independent_simulation(run):
     columns, calls = stored_calls("random")
     some = slice(5, None, 61)

@@ -49,6 +49,7 @@ def test_corners_are_distinct_and_skip_a_fixed_axis(pricer):
     assert np.ptp(corner_places(pricer.settings, 16), axis=0).all()
 
 
+@pytest.mark.slow
 def test_an_exact_pricer_has_no_error_and_a_wrong_one_has(run):
     exact, wrong = (run(findings_of(p, 4, 1)) for p in (BLACK, untrained(BLACK.settings, 0.2)))
     assert max(exact.inside.summary()["max_bp"], exact.corners.summary()["max_bp"]) < 1e-8

@@ -126,6 +126,7 @@ def test_what_cannot_be_simulated_is_refused_by_name(step, options, message):
         sde(step, **{"parameters": {"a": (0, 1)}, **options})
 
 
+@pytest.mark.slow
 def test_a_run_folder_resumes_verifies_and_loads_without_the_function(tmp_path):
     checkpoints = smc.Checkpoints(tmp_path, resume=True)
     on_reference(pricing.train(TINY, stop_after=2, checkpoints=checkpoints))

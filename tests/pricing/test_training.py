@@ -54,6 +54,7 @@ def test_a_step_is_one_effect_and_moves_nothing():
     }
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_is_a_failure(device):
     reckless = evolve(SMALL, training=evolve(SMALL.training, learning_rate=10.0))
     assert "diverged" in str(smc.run(pricing.train(reckless), device).failure())

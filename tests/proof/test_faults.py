@@ -92,6 +92,7 @@ def test_flushing_is_caught(break_compiler, no_self_test):
     assert "float32 select" not in found
 
 
+@pytest.mark.slow
 def test_a_reordered_sum_is_caught(break_compiler, no_self_test):
     break_compiler(edit=("REDUCE_LANES = 32", "REDUCE_LANES = 64"))
     found = differing("folds")

@@ -66,6 +66,7 @@ def test_a_faulty_machine_is_found_out(run, unbroken, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_diff_names_the_step_and_the_inputs(run, unbroken, tmp_path):
     def against_unbroken(name, run=run, **changes):
         run(small_fit(tmp_path / name, **changes))

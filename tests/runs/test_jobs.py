@@ -14,6 +14,7 @@ import spectralmc as smc
 from spectralmc import pricing
 
 
+@pytest.mark.slow
 def test_a_cpu_worker_beside_one_on_the_device(device, unbroken, tmp_path):
     trained, wanted = unbroken
     printed = job({"folder": tmp_path, "device": device}, {"folder": tmp_path, "mishap": "delay"})

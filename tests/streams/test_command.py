@@ -226,7 +226,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(command, files, options, m
         ("[streams.imu]\nmethod = 'slerp'", "imu.csv, columns x, y: slerp takes the 4 columns"),
         ("[streams.imu]\ngroups = [{columns = ['x']}, {columns = ['X']}]", "x occurs 2 times"),
         ("[streams.imu.groups]", "groups must be a list"),
-        ("a = " + "[" * 5000, "not valid TOML"),
+        ("a = " + "[" * 5000, "nested too deeply"),
     ],
     ids=lambda each: each[-20:],
 )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
+from returns.result import Success
 
 from effects.arrays import Array, Arrays
 from effects.compute import Initialise
 from effects.numerics.philox import Key
-from effects.program import Steps, program
+from effects.program import Steps, attempt, program
 from spectralmc import pricing
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.pricer import types_of
@@ -40,15 +41,14 @@ def pricer_figures() -> Steps[Arrays, ModelError]:
     questions = {"level": options["strike"], "probability": (row + 0.5) / 24}
     law = yield from pricing.distribution(pricer, contracts | questions)
     middles = figures["price"] + 0.02 * (row % 5 - 2)
-    fit = yield from pricing.calibrate(
-        pricer, options | {"bid": middles - 0.05, "ask": middles + 0.05}
-    )
-    found: dict[str, ArrayLike] = {
-        **figures,
-        **law,
-        **{f"calibrated/{name}": fit.quotes[name] for name in ("forward", "residual", "model_vol")},
-        "calibrated/parameters": list(fit.parameters.values()),
-    }
+    found: dict[str, ArrayLike] = {**figures, **law}
+    quotes = options | {"bid": middles - 0.05, "ask": middles + 0.05}
+    # A rehearsal's prices are all zero, and cannot be fitted. In a run, absent outputs differ.
+    outcome = yield from attempt(pricing.calibrate(pricer, quotes))
+    if isinstance(outcome, Success):
+        fit = outcome.unwrap()
+        found |= {f"calibrated/{n}": fit.quotes[n] for n in ("forward", "residual", "model_vol")}
+        found["calibrated/parameters"] = list(fit.parameters.values())
     return {name: Array.of(each) for name, each in found.items()}
 
 
