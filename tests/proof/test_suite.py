@@ -11,6 +11,7 @@ from spectralmc.proof.checking import check, committed
 from spectralmc.proof.suite import CASES
 
 SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
+SLOW_TO_COMPILE |= {"simulation", "pricer-figures", "gpt-oss"}
 SLOW_ON_REFERENCE = {"products-float32", "products-float64", "mlp", "heston"}
 
 

@@ -105,6 +105,3 @@ def _cells(stream: Summary) -> list[str]:
         duration(timing.longest_interval_ns / 1e9),
         *(f"{n:,}" for n in (timing.duplicates, stream.missing_cells, stream.invalid_cells)),
     ]
-
-
-COMMANDS = (align,)

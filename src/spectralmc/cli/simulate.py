@@ -68,6 +68,3 @@ def simulate(
             "out": str(out),
         },
     )
-
-
-COMMANDS = (simulate,)

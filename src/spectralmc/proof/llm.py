@@ -12,7 +12,6 @@ from spectralmc.llm.jobs import Job, Logits
 from spectralmc.llm.sampling import Sampling
 from spectralmc.llm.scheduling import scheduled
 from spectralmc.llm.weights import seeded_weights
-from spectralmc.proof.case import Case
 from spectralmc.proof.inputs import integers
 from spectralmc.training.calling import ModelError
 
@@ -53,6 +52,3 @@ def gpt_oss() -> Steps[Arrays, ModelError]:
         "tokens": Array.of([run.tokens[-_GENERATED:] for run in runs], DType.I32),
         "log_probabilities": Array.of([run.log_probabilities for run in runs], DType.F32),
     }
-
-
-CASES: dict[str, Case] = {"gpt-oss": gpt_oss()}

@@ -13,7 +13,6 @@ from effects.program import Steps, attempt, program
 from spectralmc import pricing
 from spectralmc.pricing.initial import initial_weights
 from spectralmc.pricing.pricer import types_of
-from spectralmc.proof.case import Case
 from spectralmc.training.calling import ModelError
 
 _POINT = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 0.6, "rho": -0.5}
@@ -50,6 +49,3 @@ def pricer_figures() -> Steps[Arrays, ModelError]:
         found |= {f"calibrated/{n}": fit.quotes[n] for n in ("forward", "residual", "model_vol")}
         found["calibrated/parameters"] = list(fit.parameters.values())
     return {name: Array.of(each) for name, each in found.items()}
-
-
-CASES: dict[str, Case] = {"pricer-figures": pricer_figures()}

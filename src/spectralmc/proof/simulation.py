@@ -5,7 +5,6 @@ from __future__ import annotations
 from effects.arrays import Array, Arrays
 from effects.program import Steps, program
 from spectralmc.pricing.simulation import simulate
-from spectralmc.proof.case import Case
 from spectralmc.training.calling import ModelError
 
 
@@ -21,6 +20,3 @@ def simulation() -> Steps[Arrays, ModelError]:
     }
     found = yield from simulate("mixed", contracts, paths=8192, seed=1, time_steps=8)
     return {"price": Array.of(found.price), "std_error": Array.of(found.std_error)}
-
-
-CASES: dict[str, Case] = {"simulation": simulation()}

@@ -8,7 +8,6 @@ from effects.arrays import Arrays
 from effects.compute import Fetch, Infer
 from effects.graph import DType
 from effects.program import Steps, program
-from spectralmc.proof.case import Case
 from spectralmc.proof.inputs import floats, integers
 from spectralmc.streams import Stream, grid, stage
 from spectralmc.streams.stream import Edge, Method
@@ -36,7 +35,7 @@ def _stream(dtype: DType, columns: int, method: Method, edge: Edge) -> Stream:
 
 
 @program
-def _aligned() -> Steps[Arrays, ModelError]:
+def aligned_episodes() -> Steps[Arrays, ModelError]:
     fusions = {
         "bfloat16": [
             _stream(DType.BF16, 72, "linear", "hold"),
@@ -57,6 +56,3 @@ def _aligned() -> Steps[Arrays, ModelError]:
         staged = yield from stage(streams, grid(120, 250, _START_NS), names=names)
         found = {**found, **(yield from Fetch((yield from Infer(staged.graph, (staged.inputs,)))))}
     return found
-
-
-CASES: dict[str, Case] = {"streams": _aligned()}

@@ -44,8 +44,8 @@ CASES: Mapping[str, Case] = {
     "mlp": runs.mlp(),
     "mlp-sharded": runs.mlp(shards=4),
     "heston": runs.heston(),
-    **simulation.CASES,
-    **pricers.CASES,
-    **llm.CASES,
-    **streams.CASES,
+    "simulation": simulation.simulation(),
+    "pricer-figures": pricers.pricer_figures(),
+    "gpt-oss": llm.gpt_oss(),
+    "streams": streams.aligned_episodes(),
 }
