@@ -89,7 +89,7 @@ def test_every_reader_refuses(tmp_path, monkeypatch):
         f"{align} huge": "the limit is 1,048,576",
         f"{align} dotted.toml": "a key of over 16 parts",
         "align small.csv --rate 1e9 --out out.csv": "the limit is 536,870,912",
-        "align wide.csv --rate 1 --out out.csv": "columns",
+        "align wide.csv --rate 1 --out out.csv": "the limit is 16,384",
         "simulate gbm huge --out out.csv": "the limit is",
         "simulate gbm large --out out.csv": "memory",
         "simulate gbm wide.csv --out out.csv": "column",

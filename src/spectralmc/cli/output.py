@@ -56,9 +56,9 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
             with profiled_into(options.pop("profile", None)):
                 report = command(**options)
         except Failed as failed:
-            report = Report("", complain(failed.error), Status.REFUSED)
+            report = failure_report(failed.error)
         except MemoryError:
-            report = Report("", complain(OutOfMemory(Pageable(), None)), Status.REFUSED)
+            report = failure_report(OutOfMemory(Pageable(), None))
         except KeyboardInterrupt:
             report = Report("", complain(KeyboardInterrupt("interrupted")), Status.INTERRUPTED)
         if as_json:
@@ -74,6 +74,14 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
     reported.__dict__["__signature__"] = signature.replace(parameters=parameters)
     reported.__annotations__ = {each.name: each.annotation for each in parameters}
     return reported
+
+
+def failure_report(error: object) -> Report:
+    from spectralmc.runs.driver import Interrupted
+
+    if isinstance(error, Interrupted):
+        return Report("", {**complain(error), "step": error.step}, Status(128 + error.signal))
+    return Report("", complain(error), Status.REFUSED)
 
 
 def complain(error: object) -> dict[str, object]:

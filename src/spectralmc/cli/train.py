@@ -18,7 +18,7 @@ from spectralmc.cli.options import (
     StopAfterOption,
     ThreadsOption,
 )
-from spectralmc.cli.output import Report, Status, complain, refuse
+from spectralmc.cli.output import Report, Status, complain, failure_report, refuse
 
 if TYPE_CHECKING:
     from effects.records import DryRun
@@ -56,7 +56,6 @@ def train(
     """Train a pricer on simulated paths."""
     from spectralmc.cli.planning import planned
     from spectralmc.running import Failed
-    from spectralmc.runs.driver import Interrupted
     from spectralmc.runs.keeper import DEFAULT_INTERVAL, DEFAULT_KEPT, Checkpoints
 
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
@@ -71,11 +70,7 @@ def train(
     try:
         pricer = plan.run(training)
     except Failed as failed:
-        error, status = failed.error, Status.REFUSED
-        fields = complain(error)
-        if isinstance(error, Interrupted):
-            status, fields["step"] = Status(128 + error.signal), error.step
-        return from_first_worker(Report("", fields, status))
+        return from_first_worker(failure_report(failed.error))
     steps = plan.settings.training.steps
     report = Report(
         f"Trained {pricer.step:,} of {steps:,} steps on {plan.device}, into {out}\n"

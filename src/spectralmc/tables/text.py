@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 from contextlib import suppress
+from itertools import islice
 
 from returns.result import Failure, Success
 
@@ -63,7 +64,8 @@ def opened(data: bytes, encoding: str) -> io.TextIOWrapper:
 
 def opening(data: bytes, encoding: str) -> list[str]:
     """The first lines, among which a header is sought."""
-    return opened(data, encoding).readlines(_OPENING_CHARACTERS)
+    text = opened(data, encoding)
+    return [*text.readlines(_OPENING_CHARACTERS), *islice(text, 1)]  # a header may fill them alone
 
 
 def _likely_encodings(data: bytes) -> tuple[str, ...]:
