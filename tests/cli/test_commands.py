@@ -222,10 +222,8 @@ def test_a_missing_compiler_is_named(run_file, tmp_path):
     assert list(tmp_path.iterdir()) == [run_file]
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
 @pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_checkpoint(device, run_file, tmp_path, number):
     run_file.write_text(SMALL_RUN.replace("steps = 1500", "steps = 20000"))
     arguments = ("train", run_file, "--out", tmp_path / "run", "--device", device)
