@@ -71,9 +71,16 @@ def batch(
     from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
-    sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
     defaults = chosen_defaults(
-        templated, system, date, variable, **sampling, top_k=top_k, seed=seed
+        templated,
+        system,
+        date,
+        variable,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        seed=seed,
     )
     if out.resolve() == requests.resolve():
         refuse("--out", "this is the file of requests, which would be lost")

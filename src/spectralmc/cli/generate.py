@@ -74,9 +74,16 @@ def generate(
     from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
-    sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
     defaults = chosen_defaults(
-        templated, system, date, variable, **sampling, top_k=top_k, seed=seed
+        templated,
+        system,
+        date,
+        variable,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        seed=seed,
     )
     if (date or variable) and not defaults.templated:
         refuse("--date and --variable", "they are for the chat template: add --chat")
@@ -131,8 +138,17 @@ def chat(
     from spectralmc.running import run, unwrap
 
     chosen, policy = chosen_device(device, threads, instruction_set), chosen_policy(require_gpu)
-    sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
-    defaults = chosen_defaults(True, system, date, variable, **sampling, top_k=top_k, seed=seed)
+    defaults = chosen_defaults(
+        True,
+        system,
+        date,
+        variable,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        seed=seed,
+    )
     loaded = unwrap(run(load_for_chat(model), chosen, policy=policy))
     on_text = None if wants_json(context) else show
     last: llm.Turn | llm.Chat = defaults.chat
