@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import weakref
+from collections import deque
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias, final
@@ -20,6 +22,8 @@ from interpreters.gauge import GAUGES
 from interpreters.refusal import Refusal
 
 ALIGNMENT = 128
+_REUSED_BYTES = range(128 << 10, 256 << 20)
+"""A smaller block is quick to make, and a larger one too much to hold idle."""
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Pieces: TypeAlias = Sequence[tuple[int, Bytes]]
@@ -110,7 +114,7 @@ class Workspace:
 
 def pageable_bytes(size_bytes: int) -> Bytes:
     try:
-        # Zeroed, so that the gaps between tensors never carry old data out of the process.
+        # Zeroed, so that the gaps between tensors never hold data from outside the run.
         spacious = np.zeros(size_bytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError) as error:
         raise Refusal(OutOfMemory(Pageable(), size_bytes)) from error
@@ -124,11 +128,24 @@ def pageable_block(data: Bytes) -> Block:
 
 @final
 class HostMemory:
-    """Pageable memory alone, for the devices that compute in it."""
+    """One run's pageable memory, for the devices that compute in it.
+
+    Fresh pages can cost more than the kernel that fills them. So the block that was freed last
+    serves the next request if that is for the same size, and is let go if it is not.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[Bytes] = deque(maxlen=1)
 
     def allocate(self, placement: Placement, size_bytes: int) -> Block:
         _require_pageable(placement)
-        return pageable_block(pageable_bytes(size_bytes))
+        if size_bytes < _REUSED_BYTES.start:
+            return pageable_block(pageable_bytes(size_bytes))
+        spare = self._spare_of(size_bytes)
+        block = pageable_block(pageable_bytes(size_bytes) if spare is None else spare)
+        if size_bytes in _REUSED_BYTES:
+            weakref.finalize(block, self._spare.append, block.data)
+        return block
 
     def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
         block = self.allocate(placement, size)
@@ -145,6 +162,10 @@ class HostMemory:
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
         _require_pageable(block.placement)
         return self.write(plan, [(0, block.data)], destination, block.data.size)
+
+    def _spare_of(self, size_bytes: int) -> Bytes | None:
+        spare = self._spare.pop() if self._spare else None
+        return spare if spare is not None and spare.size == size_bytes else None
 
 
 def _require_pageable(placement: Placement) -> None:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ from support import assert_same_bytes, computed, graph_of
 import spectralmc as smc
 from effects.graph import ops
 from effects.program import pure
+from interpreters.memory import HostMemory
 from spectralmc.graphs import evaluate
 
 
@@ -82,3 +84,28 @@ def test_processes_share_a_cold_cache(tmp_path, monkeypatch):
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [process.communicate()[0] for process in processes] == ["4950\n"] * 2
     assert [path.suffix for path in (tmp_path / "kernels").iterdir()] == [""] * 3
+
+
+def test_a_freed_block_serves_the_next_of_its_size_and_no_other():
+    memory, size = HostMemory(), 1 << 20
+    first = memory.allocate(smc.Pageable(), size)
+    first.data[:] = 7
+    assert not memory.allocate(smc.Pageable(), size).data.any()
+    del first
+    again = memory.allocate(smc.Pageable(), size)
+    assert (again.data == 7).all()
+    pages = weakref.ref(again.data)
+    del again
+    assert pages() is not None
+    larger = memory.allocate(smc.Pageable(), size + 1)
+    assert pages() is None and not larger.data.any()
+
+
+@pytest.mark.parametrize("host", [smc.Cpu(), smc.Reference()], ids=str)
+def test_a_run_leaves_no_spare_block_behind(host):
+    @smc.program
+    def placing():
+        placed = yield from smc.Place({"x": smc.Array.of(np.ones(1 << 17))})
+        return weakref.ref(placed.storage.block.data)
+
+    assert smc.unwrap(smc.run(placing(), host))() is None

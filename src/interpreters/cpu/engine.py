@@ -85,10 +85,10 @@ def _table(rows: object) -> ctypes.c_void_p:
 
 @final
 class CpuBackend:
-    memory = HostMemory()
     placement = Pageable()
 
     def __init__(self, compiler: Compiler, target: InstructionSet, threads: int) -> None:
+        self.memory = HostMemory()
         self._compiler = compiler
         self._target = target
         self._threads = threads

@@ -16,7 +16,8 @@ from interpreters.refusal import Refusal
 
 @final
 class ReferenceEngine:
-    memory = HostMemory()
+    def __init__(self) -> None:
+        self.memory = HostMemory()
 
     def prepare(
         self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
