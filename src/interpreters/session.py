@@ -84,9 +84,10 @@ class Session:
         self._workers = Workers(device, self._tensors, worker_timeout, dry=dry)
 
     def close(self) -> None:
-        """End the threads and processes that load data, and give back locks and signals."""
+        """End the threads and processes that load data, and give back links, locks and signals."""
         if self._feeds is not None:
             self._feeds.close()
+        self._workers.close()
         self._locks.release()
         self._process.release()
 

@@ -82,9 +82,9 @@ class Tensors:
         self._policy = policy
         self._prepared: OrderedDict[object, Launch] = OrderedDict()
 
-    def allocate(self, types: Mapping[str, TensorType]) -> Resident:
+    def allocate(self, types: Mapping[str, TensorType], placement: Placement) -> Resident:
         layout = layout_of(types)
-        return _resident(layout, self._engine.memory.allocate(self._home, layout.size_bytes))
+        return _resident(layout, self._engine.memory.allocate(placement, layout.size_bytes))
 
     def place(self, arrays: Arrays) -> Resident:
         layout = layout_of({name: array.type for name, array in arrays.items()})
@@ -112,7 +112,7 @@ class Tensors:
         return {n: array_over(c, layout.types[n]) for n, c in zip(names, copies, strict=True)}
 
     def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
-        outputs = self.allocate(graph.output_types)
+        outputs = self.allocate(graph.output_types, self._home)
         self._launch(graph, (*inputs, outputs), written=1, read=len(inputs))
         return outputs
 

@@ -1,7 +1,8 @@
 """The interpreter of effects between workers, on torch.distributed.
 
-Tensors go over NCCL if every worker has a GPU of its own, all of one make. Otherwise they go over
-gloo, to and from the host by the planner's transfers. Messages always go over gloo.
+Tensors go over NCCL if every worker has a GPU of its own, all of one make. Otherwise they go
+through the host by the planner's transfers: between `Neighbours` if the job is on one machine, and
+else over gloo. Messages always go over gloo.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, assert_never, final
+from typing import Any, TypeAlias, assert_never, final
 
 import numpy as np
+from numpy.typing import NDArray
 
-from effects.arrays import Array
 from effects.compute import Resident
-from effects.devices import Device, Gpu
+from effects.devices import Device, Gpu, Pageable, home
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from effects.program import Reply
@@ -36,8 +37,13 @@ from effects.workers import (
     WorkerEffect,
     WorkerLost,
 )
+from interpreters.memory import Bytes
+from interpreters.neighbours import Neighbours, neighbours_of
 from interpreters.refusal import Refusal, answered
 from interpreters.tensors import Tensors, bytes_of
+
+_Collective: TypeAlias = Callable[[Any, Any, Any], None]
+"""Of the tensors to receive and to send, and a process group."""
 
 
 def launched_team() -> Team | None:
@@ -88,6 +94,11 @@ class Workers:
         self._team = Team()
         self._gloo: Any = None
         self._nccl: Any = None
+        self._neighbours: Neighbours | None = None
+
+    def close(self) -> None:
+        if self._neighbours is not None:
+            self._neighbours.close()
 
     def perform(self, effect: WorkerEffect) -> Reply:
         match effect:
@@ -114,9 +125,12 @@ class Workers:
             except ValueError as error:
                 raise Refusal(InvalidInput("the launcher's variables", str(error))) from error
         places = [json.loads(each) for each in self._share(json.dumps(self._gpu()).encode())]
-        if all(places) and len(dict(places)) == team.size and len(set(dict(places).values())) == 1:
-            with self._in_touch():
+        gpus = dict(filter(None, places))
+        with self._in_touch():
+            if len(gpus) == team.size and len(set(gpus.values())) == 1:
                 self._nccl = _group("nccl", self._timeout_seconds)
+            else:
+                self._neighbours = neighbours_of(team, self._share, self._timeout_seconds)
         return team
 
     def _gpu(self) -> tuple[str, str] | None:
@@ -144,34 +158,41 @@ class Workers:
                     _distributed().broadcast(_over(pieces[rank]), int(rank), group=self._gloo)
         return tuple(piece.tobytes() for piece in pieces)
 
-    def _move(
-        self, held: Resident, stack: tuple[int, ...], collective: Callable[[Any, Any, Any], None]
-    ) -> Resident:
+    def _move(self, held: Resident, stack: tuple[int, ...], collective: _Collective) -> Resident:
         types = {n: TensorType(each.dtype, stack + each.shape) for n, each in held.types.items()}
         if self._nccl is None:
-            given = self._tensors.fetch(held, None)
-            arrays = {n: Array(t.dtype, np.empty(t.shape, t.dtype.numpy)) for n, t in types.items()}
+            given = self._tensors.transfer(held, Pageable())
+            result = self._tensors.allocate(types, Pageable())
             with self._in_touch():
-                for name, array in arrays.items():
-                    collective(_over(array.data), _over(given[name].data), self._gloo)
-            return self._tensors.place(arrays)
+                for name in types:
+                    self._between_hosts(bytes_of(result, name), bytes_of(given, name), collective)
+            return self._tensors.transfer(result, home(self._device))
         import torch
 
         from interpreters.gpu.memory import streams
 
         assert isinstance(self._device, Gpu)
-        result = self._tensors.allocate(types)
+        result = self._tensors.allocate(types, self._device)
         # A blocking collective is ordered with the current stream, and the host does not wait.
         with self._in_touch(), torch.cuda.stream(streams(self._device.index)[0]):
             for name in types:
                 collective(bytes_of(result, name), bytes_of(held, name), self._nccl)
         return result
 
+    def _between_hosts(self, received: Bytes, sent: Bytes, collective: _Collective) -> None:
+        if self._neighbours is None:
+            collective(_over(received), _over(sent), self._gloo)
+        elif sent.size:
+            rows = received.reshape(self._team.size, -1)
+            # What is to be gathered has one row, which goes to every worker.
+            each = np.broadcast_to(sent.reshape(-1, rows.shape[1]), rows.shape)
+            self._neighbours.all_to_all(rows, each)
+
     @contextmanager
     def _in_touch(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             if self._nccl is not None:
                 self._nccl.abort()  # or its kernels would wait for the lost worker
             # gloo begins with a place in its own source, and ends with advice.
@@ -179,7 +200,7 @@ class Workers:
             raise Refusal(WorkerLost(self._team.rank, self._timeout_seconds, reason)) from error
 
 
-def _over(data: np.typing.NDArray[Any]) -> Any:
+def _over(data: NDArray[Any]) -> Any:
     import torch
 
     return torch.from_numpy(data.reshape(-1).view(np.uint8))

@@ -28,7 +28,7 @@ def test_the_number_of_workers_may_change_at_a_resume(run, unbroken, tmp_path):
     options = {"folder": tmp_path, "resume": True}
     run(small_fit(stop_after=2, **options))
     job(*[options | {"stop_after": 7}] * 4)
-    assert job(*[options] * 3) == [trained.digest] * 3
+    assert job(options, options, options | {"elsewhere": True}) == [trained.digest] * 3
     assert receipt(tmp_path) == receipt(wanted)
     sessions = json.loads((tmp_path / "receipt.json").read_text())["sessions"]
     assert [each["workers"] for each in sessions] == ["1", "4", "3"]

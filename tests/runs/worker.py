@@ -1,8 +1,10 @@
 """One worker of a job on the small run. It prints the digest, or the failure."""
 
+import errno
 import json
 import os
 import signal
+import socket
 import sys
 import time
 
@@ -13,6 +15,8 @@ import spectralmc as smc
 
 options = json.loads(sys.argv[1])
 device = smc.parse_device(options.pop("device", "cpu"), threads=1)
+if options.pop("elsewhere", False):  # as on another machine, where the others' names mean nothing
+    socket.socket.connect_ex = lambda *_: errno.ECONNREFUSED
 timeout = options.pop("timeout", 200)
 mishaps = {
     "delay": lambda: time.sleep(1),
