@@ -56,7 +56,7 @@ def test_a_run_folder_names_a_users_own_model(simulating, tmp_path):
         ("merton", "", "", "line 3, column model: 'gbm' is not merton: to simulate each row by"),
         ("mixed", "0,1;-0,9", ";-0,9", "line 2, column jump_rate: an empty cell is not a"),
         ("mixed", "1;5%", "1;high", "line 3, column rate: 'high' is not a"),
-        ("mixed", "Note", "Price", "it has a column price already"),
+        ("mixed", "Note", "Price", "it has a column named price already"),
         ("mixed", "Model", "Kind", "the header has no column model"),
     ],
 )

@@ -31,7 +31,7 @@ def test_where_to_run_is_no_part_of_the_settings():
     [
         ("[box]", "[box", "not valid TOML"),
         ("seed", "sead", "sead is unknown (did you mean seed?)"),
-        ("width", "zzz", "network.zzz is unknown (the keys are layers, width, components"),
+        ("width", "zzz", "network.zzz is unknown (choose from layers, width, components"),
         ('model = "heston"', "", "model is missing"),
         (
             '"heston"',

@@ -14,6 +14,8 @@ from effects.graph import DType, GraphError, Operand, Value, ops
 
 Pair: TypeAlias = tuple[Value, Value]
 
+ROOT_HALF_BITS = {DType.F32: 0x3F35_04F3, DType.F64: 0x3FE6_A09E_667F_3BCD}
+
 
 def two_to(exponent: int) -> float:
     return math.ldexp(1.0, exponent)

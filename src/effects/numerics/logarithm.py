@@ -8,6 +8,7 @@ from effects.graph import DType, Value, ops
 from effects.numerics import coefficients as c
 from effects.numerics.exponential import exp
 from effects.numerics.floats import (
+    ROOT_HALF_BITS,
     Pair,
     exact_product,
     format_of,
@@ -16,8 +17,6 @@ from effects.numerics.floats import (
     split,
     split_normal,
 )
-
-_ROOT_HALF_BITS = {DType.F32: 0x3F35_04F3, DType.F64: 0x3FE6_A09E_667F_3BCD}
 
 
 def log(x: Value) -> Value:
@@ -43,7 +42,7 @@ def log10(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     form = format_of(x)
     total = 1 + x
-    exponent, significand = split_normal(total, _ROOT_HALF_BITS[x.dtype])
+    exponent, significand = split_normal(total, ROOT_HALF_BITS[x.dtype])
     fraction = significand - 1
     # What rounding the sum lost, to first order. With k = 0, x itself is the exact fraction.
     unscaled = ops.equal(exponent, 0)
@@ -85,7 +84,7 @@ def log_pair(x: Value) -> Pair:
 
 def _reduce(x: Value) -> tuple[Value, Value]:
     require_float(x)
-    exponent, significand = split(x, _ROOT_HALF_BITS[x.dtype])
+    exponent, significand = split(x, ROOT_HALF_BITS[x.dtype])
     return _as_float(exponent, x.dtype), significand - 1
 
 

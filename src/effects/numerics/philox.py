@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from effects.graph import DType, GraphError, Value, ops
 from effects.numerics import coefficients as c
-from effects.numerics.floats import two_to
+from effects.numerics.floats import ROOT_HALF_BITS, two_to
 from effects.numerics.special import erfinv
 
 Words: TypeAlias = tuple[Value, Value, Value, Value]
@@ -31,9 +31,6 @@ def philox(counter: Sequence[Value], key: Sequence[Value]) -> Words:
         )
         key_low, key_high = key_low + 0x9E37_79B9, key_high + 0xBB67_AE85
     return first, second, third, fourth
-
-
-_ROOT_HALF_BITS = 0x3F35_04F3
 
 
 @final
@@ -147,9 +144,10 @@ def normal_pair_from_bits(
     Giving their `variance` here saves the caller a square root.
     """
     scaled = (radial | 1).astype(DType.F32).bitcast(DType.I32)  # 2^32 u, for u in (0, 1]
+    least = ROOT_HALF_BITS[DType.F32]
     # u = 2^exponent (1 + fraction), with 1 + fraction in [sqrt(1/2), sqrt(2)).
-    exponent = (scaled - (_ROOT_HALF_BITS + (32 << 23))) >> 23
-    fraction = ((scaled - _ROOT_HALF_BITS & 0x7F_FFFF) + _ROOT_HALF_BITS).bitcast(DType.F32) - 1.0
+    exponent = (scaled - (least + (32 << 23))) >> 23
+    fraction = ((scaled - least & 0x7F_FFFF) + least).bitcast(DType.F32) - 1.0
     whole = exponent.astype(DType.F32) * (-2 * c.LN2[DType.F32][0])
     squared_radius = ops.fma(fraction, c.QUICK_RADIUS[DType.F32](fraction), whole)
     radius = ops.sqrt(squared_radius if variance is None else squared_radius * variance)

@@ -108,11 +108,11 @@ def among(fault: Fault, positions: Positions) -> Fault:
 
 
 def cells_of_columns(
-    given: Columns, required: Sequence[str], optional: Sequence[str] = ()
+    given: Columns, required: Sequence[str], optional: Sequence[str], subject: str = "contracts"
 ) -> Outcome[Cells, InvalidInput]:
     """A single value stands for every row."""
     if missing := [name for name in required if name not in given]:
-        return Failure(InvalidInput("contracts", f"there is no column {', '.join(missing)}"))
+        return Failure(InvalidInput(subject, f"there is no column {', '.join(missing)}"))
     arrays: dict[str, NDArray[Any]] = {}
     distinct = {}
     for name in (*required, *(name for name in optional if name in given)):
@@ -125,17 +125,17 @@ def cells_of_columns(
             else:
                 arrays[name] = _floats(given[name])
         except (TypeError, ValueError, OverflowError) as error:
-            return Failure(InvalidInput(f"contracts, column {name}", str(error)))
+            return Failure(InvalidInput(f"{subject}, column {name}", str(error)))
     shapes = {name: array.shape for name, array in arrays.items() if array.ndim}
     if len(set(shapes.values())) > 1 or any(len(shape) > 1 for shape in shapes.values()):
         reason = f"columns must be flat and equally long, and their shapes are {shapes}"
-        return Failure(InvalidInput("contracts", reason))
+        return Failure(InvalidInput(subject, reason))
     count = max((shape[0] for shape in shapes.values()), default=1)
     columns = {name: np.broadcast_to(array, count) for name, array in arrays.items()}
     words_by_name = {name: Words(each, columns.pop(name)) for name, each in distinct.items()}
 
     def fault(row: int, column: str, reason: str) -> InvalidInput:
-        return InvalidInput(f"contracts, index {row}, column {column}", reason)
+        return InvalidInput(f"{subject}, index {row}, column {column}", reason)
 
     return Success(Cells(columns, words_by_name, count, fault))
 

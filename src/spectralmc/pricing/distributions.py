@@ -31,7 +31,8 @@ def distribution(pricer: Pricer, points: Columns) -> Steps[dict[str, Column], Mo
     A column `level` adds the `density` and `cdf` of S there. A column `probability` adds that
     `quantile` of S, and the `value_at_risk` and `expected_shortfall` of a unit bought at the spot.
     """
-    cells = yield from require(cells_of_columns(points, point_columns(pricer.settings), QUESTIONS))
+    required = point_columns(pricer.settings)
+    cells = yield from require(cells_of_columns(points, required, QUESTIONS, "points"))
     return (yield from distribution_of(pricer, cells))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import TypeAlias, final
 
@@ -20,7 +20,7 @@ from spectralmc.pricing.distributions import QUESTIONS, distribution_of, point_c
 from spectralmc.pricing.pricer import Pricer, load
 from spectralmc.pricing.prices import chosen_figures, figures_of
 from spectralmc.pricing.simulation import DEFAULT_PATHS
-from spectralmc.tables import Table, read_table
+from spectralmc.tables import Table, read_table, require_free
 from spectralmc.training.calling import ModelError
 
 FileError: TypeAlias = ModelError | StorageFailed
@@ -51,7 +51,7 @@ def price_file(
     settings = pricer.settings
     names = yield from require(chosen_figures(settings, figures))
     table = yield from read_table(path, ("type", *number_columns(settings)), OPTIONAL_COLUMNS)
-    yield from _require_free(table, [*names, *("std_error", "simulated") * simulate_outside])
+    yield from require_free(table, [*names, *("std_error", "simulated") * simulate_outside])
     contracts, mark = yield from require(from_table(settings, table, anywhere=simulate_outside))
     if simulate_outside:
         return _answered(
@@ -74,7 +74,7 @@ def distribution_file(
         given = {**cells.numbers, "probability": np.full(cells.count, probability)}
         cells = evolve(cells, numbers=given)
     figures = yield from distribution_of(pricer, cells)
-    yield from _require_free(table, figures)
+    yield from require_free(table, figures)
     return _answered(table, figures, cells.decimal_mark)
 
 
@@ -86,14 +86,6 @@ def answer_into(
     answered = yield from question((yield from load(run_folder)))
     yield from write_pieces(out, answered.table.pieces)
     return answered
-
-
-@program
-def _require_free(table: Table, names: Iterable[str]) -> Steps[None, InvalidInput]:
-    for name in filter(table.has, names):
-        yield from fail(
-            InvalidInput(table.source, f"it has a column named {name} already: rename that")
-        )
 
 
 def _answered(table: Table, figures: Figures, decimal_mark: str) -> Answered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from effects.errors import InvalidInput
 from effects.graph import DType, Graph, Value, ops
 from effects.numerics.functions import exp
 from effects.program import Outcome, Steps, program, require
+from spectralmc.hints import hint
 from spectralmc.pricing.batching import Pass, batch_rows, over_rows
 from spectralmc.pricing.black import black, implied_deviation
 from spectralmc.pricing.contracts import Columns, Contracts, from_columns, number_columns
@@ -47,9 +47,7 @@ def chosen_figures(settings: Settings, asked: Sequence[str]) -> Outcome[list[str
     chosen = ["price"]
     for name in (str(each).removeprefix(GREEK) for each in asked):
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
-            return Failure(InvalidInput("figures", f"{name!r} is unknown ({hint})"))
+            return Failure(InvalidInput("figures", f"{name!r} is unknown ({hint(name, known)})"))
         if reason := _obstacle(settings, name):
             return Failure(InvalidInput(name, reason))
         chosen += [each for each in groups.get(name, [name]) if not _obstacle(settings, each)]

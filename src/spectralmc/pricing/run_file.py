@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import PurePath
@@ -17,6 +16,7 @@ from effects.devices import MOST_THREADS, parse_device
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Outcome, Steps, program, require
 from effects.storage import ReadFile
+from spectralmc.hints import hint
 from spectralmc.pricing.fields import out_of_range, ranged
 from spectralmc.pricing.models.formulas import Unsound
 from spectralmc.pricing.models.sde import Sde, restored
@@ -170,9 +170,7 @@ def _described(error: BaseException, key: str) -> Iterator[str]:
     elif isinstance(error, cattrs.ForbiddenExtraKeysError):
         known = [*fields_dict(error.cl), *(() if key else fields_dict(Execution))]
         for name in sorted(error.extra_fields):
-            close = difflib.get_close_matches(name.lower(), known, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
-            yield f"{key}.{name} is unknown ({hint})".lstrip(".")
+            yield f"{key}.{name} is unknown ({hint(name.lower(), known)})".lstrip(".")
     elif isinstance(error, KeyError):
         yield f"{key} is missing"
     else:

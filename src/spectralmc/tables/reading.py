@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from returns.result import Failure
 
 from effects.errors import InvalidInput, StorageFailed
-from effects.program import Outcome, Steps, program, require
+from effects.program import Outcome, Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.tables.records import MOST_TITLE_ROWS, Layout, first_rows, table_of
 from spectralmc.tables.table import Table, column_key
@@ -24,6 +24,14 @@ def read_table(
 ) -> Steps[Table, InvalidInput | StorageFailed]:
     data = yield from ReadFile(path, MOST_BYTES)
     return (yield from require(parse_table(data, str(path), required, optional)))
+
+
+@program
+def require_free(table: Table, names: Iterable[str]) -> Steps[None, InvalidInput]:
+    """Before the work whose results will be added under these names."""
+    for name in filter(table.has, names):
+        reason = f"it has a column named {name} already: rename that"
+        yield from fail(InvalidInput(table.source, reason))
 
 
 def parse_table(

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from effects.graph import DType, Value, ops
 from effects.graph.value import constant_number
 from effects.numerics import functions as f
+from effects.numerics.coefficients import LN2
+from effects.numerics.floats import sign_bit
 from interpreters.capture.rules.rule import Call, Kind, common_type, number, table
 
-_LN_2 = 0.6931471805599453
+_LN_2 = LN2[DType.F64][0]
 
 
 def scaled(x: Value, factor: Value | None) -> Value:
@@ -131,7 +133,7 @@ def is_infinite(x: Value) -> Value:
 
 
 def _sign_bit(x: Value) -> Value:
-    return (x.bitcast(x.dtype.signed) if x.dtype.is_float else x) < 0
+    return sign_bit(x) if x.dtype.is_float else x < 0
 
 
 def _nan_to_num(call: Call, x: Value, *replacements: float | None) -> Value:

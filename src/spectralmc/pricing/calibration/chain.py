@@ -40,7 +40,7 @@ class Chain:
 
 
 def chain_of_columns(given: Columns) -> Outcome[Chain, InvalidInput]:
-    cells = cells_of_columns(given, REQUIRED, OPTIONAL)
+    cells = cells_of_columns(given, REQUIRED, OPTIONAL, "quotes")
     if isinstance(cells, Failure):
         return cells
     count = cells.unwrap().count

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
-from effects.errors import InvalidInput, StorageFailed
-from effects.program import Steps, fail, program, require
+from effects.errors import StorageFailed
+from effects.program import Steps, program, require
 from effects.storage import CheckWritable, write_pieces
 from spectralmc.pricing.cells import cells_of_table
 from spectralmc.pricing.models.sde import Sde
 from spectralmc.pricing.simulation.launching import LaunchError
 from spectralmc.pricing.simulation.mixed import columns_for, offered_by, simulate_cells
 from spectralmc.pricing.simulation.running import Estimates
-from spectralmc.tables import read_table
+from spectralmc.tables import read_table, require_free
 
 
 @program
@@ -24,8 +24,7 @@ def simulate_file(
     yield from CheckWritable(out, folder=False)
     required, optional = columns_for(offered)
     table = yield from read_table(path, required, optional)
-    for name in filter(table.has, ("price", "std_error")):
-        yield from fail(InvalidInput(str(path), f"it has a column {name} already: rename that"))
+    yield from require_free(table, ("price", "std_error"))
     cells = yield from require(cells_of_table(table, (*required, *optional)))
     found = yield from simulate_cells(offered, cells, paths, seed, time_steps)
     table = table.with_column("price", found.price, cells.decimal_mark)

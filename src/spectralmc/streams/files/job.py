@@ -17,11 +17,12 @@ from effects.errors import InvalidInput
 from effects.program import Steps, fail, program, require
 from effects.storage import CheckWritable, WriteFile, write_pieces
 from spectralmc.extras import installed
+from spectralmc.hints import hint
 from spectralmc.streams.aligning import AlignError, resampled
 from spectralmc.streams.batch import MOST_STREAMS, Batch, grids, overlap
 from spectralmc.streams.files.columns import MOST_CELLS
 from spectralmc.streams.files.recordings import ReadError, Recording, read_recording
-from spectralmc.streams.files.settings import StreamSettings, read_settings, unknown
+from spectralmc.streams.files.settings import StreamSettings, read_settings
 from spectralmc.streams.files.timing import PLOT_FORMATS, Timing, plotted
 from spectralmc.streams.times import Times, repeats
 from spectralmc.tables import Table
@@ -126,7 +127,7 @@ def _check(job: Job, names: Sequence[str]) -> Steps[None, JobError]:
     if job.rate is not None:
         yield from grids(job.rate, [(0, 0)])
     if job.clock is not None and job.clock not in names:
-        reason = f"there is no stream {job.clock}: {unknown(job.clock, names)}"
+        reason = f"there is no stream {job.clock}: {hint(job.clock, names)}"
         yield from fail(InvalidInput("--clock", reason))
     for path, suffixes in (job.out, FORMATS), (job.plot, PLOT_FORMATS):
         if path is not None:

@@ -16,10 +16,11 @@ from effects.process import Warn
 from effects.program import Action, Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.extras import installed
+from spectralmc.hints import hint
 from spectralmc.streams.batch import Source, source_of
 from spectralmc.streams.episodes import Episodes, episodes_of
 from spectralmc.streams.files.columns import Columns, TextColumns
-from spectralmc.streams.files.settings import Group, StreamSettings, unknown
+from spectralmc.streams.files.settings import Group, StreamSettings
 from spectralmc.streams.resampling import QUATERNION
 from spectralmc.streams.stream import Stream
 from spectralmc.streams.times import Times, repeats
@@ -133,7 +134,7 @@ def _position(names: Sequence[str], wanted: str) -> int:
         at for at, name in enumerate(names) if column_key(name) == column_key(wanted)
     ]
     if not found:
-        raise ValueError(f"there is no column {wanted}: {unknown(wanted, names)}")
+        raise ValueError(f"there is no column {wanted}: {hint(wanted, names)}")
     if len(found) > 1:
         raise ValueError(f"there is more than one column {wanted}")
     return found[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
@@ -14,6 +13,7 @@ from attrs import evolve, frozen
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Steps, fail, program, require
 from effects.storage import ReadFile
+from spectralmc.hints import hint
 from spectralmc.streams.stream import Stream, objections
 from spectralmc.tables.stamps import NANOSECONDS_IN
 from spectralmc.toml_files import MOST_BYTES, toml_document
@@ -56,18 +56,12 @@ def read_settings(
         return (yield from fail(InvalidInput(str(path), str(error))))
 
 
-def unknown(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, known, 1)
-    listed = ", ".join(list(known)[:20]) + ", ..." * (len(known) > 20)
-    return f"did you mean {close[0]}?" if close else f"choose from {listed}"
-
-
 def _table(given: object, key: str, keys: Collection[str]) -> Mapping[str, Any]:
     if not isinstance(given, dict):
         raise ValueError(f"{key} must be a table")
     for name in given:
         if name not in keys:
-            raise ValueError(f"{key}.{name} is unknown: {unknown(name, keys)}".lstrip("."))
+            raise ValueError(f"{key}.{name} is unknown: {hint(name, keys)}".lstrip("."))
     return given
 
 
