@@ -39,6 +39,15 @@ class ReportLosses(Effect[None, Never]):
 
 
 @final
+@frozen
+class ReportProgress(Effect[None, Never]):
+    """What share of a long task is done, for a wrapper that shows it."""
+
+    task: str
+    share: float
+
+
+@final
 @frozen(eq=False)
 class Notify(Effect[None, Never]):
     """Call the caller's own code with news, such as a piece of generated text. Not in a dry run."""
@@ -75,5 +84,13 @@ class MeasureRoom(Effect[Room, Never]):
 
 
 ProcessEffect: TypeAlias = (
-    HoldSignals | TakeSignal | ReportLosses | Notify | Warn | Describe | MeasureRoom | HubEffect
+    HoldSignals
+    | TakeSignal
+    | ReportLosses
+    | ReportProgress
+    | Notify
+    | Warn
+    | Describe
+    | MeasureRoom
+    | HubEffect
 )

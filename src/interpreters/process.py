@@ -20,6 +20,7 @@ from effects.process import (
     Notify,
     ProcessEffect,
     ReportLosses,
+    ReportProgress,
     Room,
     TakeSignal,
     Warn,
@@ -56,6 +57,8 @@ class Process:
                 if callback is not None and not self._dry:
                     for step, loss in enumerate(effect.losses, effect.first_step):
                         callback({"step": step, "loss": loss})
+            case ReportProgress():
+                pass
             case Notify(callback=notify):
                 if not self._dry:
                     notify()

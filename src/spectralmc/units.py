@@ -1,4 +1,4 @@
-"""Durations, sizes and columns, as people read them."""
+"""Durations, sizes, counts and columns, as people read them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ def duration(seconds: float) -> str:
 
 def size(size_bytes: float) -> str:
     return _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns: int = 1) -> str:

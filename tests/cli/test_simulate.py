@@ -66,3 +66,19 @@ def test_a_refusal_names_the_cause_and_writes_nothing(
     result = simulating(model, MIXED.replace(old, new))
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_only_a_long_simulation_shows_its_progress(simulating, monkeypatch):
+    monkeypatch.setattr("spectralmc.cli.computing.QUIET_SECONDS", 1e6)
+    assert simulating("mixed", MIXED).stderr == ""
+    monkeypatch.setattr("spectralmc.cli.computing.QUIET_SECONDS", 0)
+    monkeypatch.setattr("spectralmc.cli.status_line._SECONDS_BETWEEN_LINES", 0)
+    lines = simulating("mixed", MIXED, "--paths", 1 << 21).stderr.splitlines()
+    for model in ("gbm", "merton"):
+        shares = [int(line.split()[-1][:-1]) for line in lines if f"simulating {model}" in line]
+        assert shares == sorted(shares) and shares[0] < shares[-1] == 100
+
+
+def test_a_table_may_gain_its_columns_in_place(simulating, tmp_path):
+    assert simulating("mixed", MIXED, "--out", tmp_path / "in.csv").exit_code == 0
+    assert (tmp_path / "in.csv").read_text().startswith(MIXED.splitlines()[0] + ";price;")

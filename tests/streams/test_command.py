@@ -191,7 +191,7 @@ def test_likely_mistakes_are_warned_of(command, caplog):
         ("t_s,x\n", "--rate 1", "no row with a time and a value"),
         ({"a.csv": IMU, "b.csv": "t_s,x\n5,1\n"}, "--rate 1", "no time in common"),
         ({"a.csv": IMU, "a.txt": IMU}, "--rate 1", "two files would have this name"),
-        ({"out.csv": IMU}, "--rate 1", "out.csv is one of the recordings"),
+        ({"out.csv": IMU}, "--rate 1", "out.csv is an input too"),
         ("t_s,x\n0,1\n9,1\n", "--rate 1e9", "rows, and the limit is"),
         (IMU, "--rate -1", "is not a rate"),
         (IMU, "", "give either this or --clock"),

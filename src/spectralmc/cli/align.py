@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,10 +15,9 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
-from spectralmc.cli.output import Report, refuse
-from spectralmc.units import aligned, duration
+from spectralmc.cli.output import Report
+from spectralmc.units import aligned, counted, duration
 
 if TYPE_CHECKING:
     from spectralmc.streams.files.job import Summary
@@ -69,12 +67,10 @@ def align(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Resample recordings of sensors onto one clock."""
-    from spectralmc.running import run, unwrap
+    from spectralmc.cli.computing import computed
     from spectralmc.streams.files.job import Job, align_files
 
     chosen = chosen_device(device, threads, instruction_set)
-    if realpath(out) in map(realpath, files):
-        refuse("--out", f"{out} is one of the recordings")
     job = Job(
         paths=files,
         out=out,
@@ -85,10 +81,10 @@ def align(
         settings=settings,
         plot=plot,
     )
-    done = unwrap(run(align_files(job), chosen, policy=chosen_policy(require_gpu)))
+    done = computed(align_files(job), chosen, require_gpu)
     return Report(
         f"{aligned(_HEADER, list(map(_cells, done.streams)), text_columns=2)}\n\n"
-        f"Aligned {done.rows:,} row{'s' * (done.rows != 1)} of {done.columns:,} columns "
+        f"Aligned {counted(done.rows, 'row')} of {done.columns:,} columns "
         f"on {chosen}, into {out}\ndigest {done.digest}",
         {**asdict(done), "device": str(chosen), "out": str(out)},
     )

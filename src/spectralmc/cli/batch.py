@@ -32,12 +32,9 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
-from spectralmc.cli.output import Report, Status, refuse
-
-_SECONDS_BETWEEN_LINES = 10
-_SECONDS_BETWEEN_REDRAWS = 0.25
+from spectralmc.cli.output import Report, Status
+from spectralmc.cli.status_line import StatusLine
 
 
 def batch(
@@ -66,9 +63,9 @@ def batch(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Answer a file of requests. If it is stopped, the same command goes on from there."""
+    from spectralmc.cli.computing import computed
     from spectralmc.llm import Completion
     from spectralmc.llm.batching import batch_file_into
-    from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
     defaults = chosen_defaults(
@@ -82,8 +79,6 @@ def batch(
         top_k=top_k,
         seed=seed,
     )
-    if out.resolve() == requests.resolve():
-        refuse("--out", "this is the file of requests, which would be lost")
     with _progress() as on_progress:
         answering = batch_file_into(
             model,
@@ -95,7 +90,7 @@ def batch(
             write_digests=digests,
             on_progress=on_progress,
         )
-        done = unwrap(run(answering, chosen, policy=chosen_policy(require_gpu)))
+        done = computed(answering, chosen, require_gpu)
     answers = [each if isinstance(each, Completion) else None for each in done.results]
     errors = [
         {"line": line.number, "error": str(each)}
@@ -117,26 +112,21 @@ def batch(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[int, int, int], None]]:
-    """One line that is redrawn on a terminal, and a line now and then in a log."""
-    redraws = typer.get_text_stream("stderr").isatty()
-    pause = _SECONDS_BETWEEN_REDRAWS if redraws else _SECONDS_BETWEEN_LINES
+    line, unfinished = StatusLine(), False
     first: tuple[float, int] | None = None
-    due, unfinished = 0.0, False
 
     def report(finished: int, total: int, tokens: int) -> None:
-        nonlocal first, due, unfinished
+        nonlocal first, unfinished
         now = time.monotonic()
         first, unfinished = first or (now, tokens), finished < total
-        if now >= due or not unfinished:
-            due, line = now + pause, f"{finished:,}/{total:,} requests, {tokens:,} tokens"
-            if now > first[0]:
-                line += f", {(tokens - first[1]) / (now - first[0]):,.0f} a second"
-            start, ends = ("\r\x1b[K", not unfinished) if redraws else ("", True)
-            typer.echo(start + line, nl=ends, err=True)
+        text = f"{finished:,}/{total:,} requests, {tokens:,} tokens"
+        if now > first[0]:
+            text += f", {(tokens - first[1]) / (now - first[0]):,.0f} a second"
+        line.show(text, last=not unfinished)
 
     try:
         yield report
     finally:
+        line.end()
         if unfinished:
-            advice = "The finished requests are kept: give the same command to go on."
-            typer.echo("\n" * redraws + advice, err=True)
+            typer.echo("The finished requests are kept: give the same command to go on.", err=True)

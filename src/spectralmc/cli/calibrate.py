@@ -14,9 +14,8 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
-from spectralmc.cli.output import Report, refuse
+from spectralmc.cli.output import Report
 from spectralmc.cli.price import RunFolderArgument
 from spectralmc.units import aligned
 
@@ -42,14 +41,12 @@ def calibrate(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Fit a trained pricer's parameters to quoted options."""
+    from spectralmc.cli.computing import computed
     from spectralmc.pricing.calibration.files import calibrate_file
-    from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
-    if out is not None and out.resolve() == chain.resolve():
-        refuse("--out", "this is the chain itself, which would be lost")
     fitting = calibrate_file(run_folder, chain, date.date() if date else None, out)
-    fit = unwrap(run(fitting, chosen, policy=chosen_policy(require_gpu)))
+    fit = computed(fitting, chosen, require_gpu)
     quotes, expiries = len(fit.quotes["dropped"]), fit.by_expiry()
     fitted = quotes - sum(fit.dropped.values())
     formats = {

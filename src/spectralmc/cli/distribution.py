@@ -14,10 +14,10 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
 from spectralmc.cli.output import Report, refuse
 from spectralmc.cli.price import RunFolderArgument
+from spectralmc.units import counted
 
 
 def distribution(
@@ -38,19 +38,19 @@ def distribution(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Give the underlying's moments, density, quantiles, value at risk and expected shortfall."""
+    from spectralmc.cli.computing import computed
     from spectralmc.pricing.distributions import LEAST_PROBABILITY
     from spectralmc.pricing.price_files import answer_into, distribution_file
-    from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
     if probability is not None and not LEAST_PROBABILITY <= probability <= 1 - LEAST_PROBABILITY:
         refuse("--probability", f"{probability} is not between 0 and 1: write 1% as 0.01")
     question = functools.partial(distribution_file, path=points, probability=probability)
     describing = answer_into(out, run_folder, question)
-    described = unwrap(run(describing, chosen, policy=chosen_policy(require_gpu)))
+    described = computed(describing, chosen, require_gpu)
     rows = len(described.table)
     return Report(
-        f"Described {rows:,} distribution{'s' * (rows != 1)} on {chosen}, into {out}\n"
+        f"Described {counted(rows, 'distribution')} on {chosen}, into {out}\n"
         f"digest {described.digest}",
         {
             "digest": described.digest,

@@ -69,6 +69,7 @@ def generate(
 
     from effects.storage import CheckWritable, WriteFile
     from spectralmc import llm
+    from spectralmc.cli.computing import computed
     from spectralmc.llm.files import completion_fields
     from spectralmc.llm.reading import read_text
     from spectralmc.running import run, unwrap
@@ -101,7 +102,7 @@ def generate(
         logits=logits is not None,
         on_text=None if wants_json(context) else show,
     )
-    completion = unwrap(run(generating, chosen, policy=chosen_policy(require_gpu)))
+    completion = computed(generating, chosen, require_gpu)
     if logits is not None and completion.logits is not None:
         np.save(saved := io.BytesIO(), completion.logits)
         unwrap(run(WriteFile(logits, saved.getvalue()), chosen))

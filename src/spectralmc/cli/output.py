@@ -18,6 +18,7 @@ from attrs import frozen
 
 from effects.devices import Pageable
 from effects.errors import InvalidInput, OutOfMemory
+from spectralmc.cli.overwriting import overwritten
 from spectralmc.cli.profile import PROFILE_OPTION, profiled_into
 
 
@@ -53,6 +54,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         from spectralmc.running import Failed
 
         try:
+            if clash := overwritten(options):
+                refuse(*clash)
             with profiled_into(options.pop("profile", None)):
                 report = command(**options)
         except Failed as failed:

@@ -14,9 +14,9 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
 from spectralmc.cli.output import Report, refuse
+from spectralmc.units import counted
 
 RunFolderArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="DIR", help="What `train` made.")
@@ -50,9 +50,9 @@ def price(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Price a table of options with a trained pricer."""
+    from spectralmc.cli.computing import computed
     from spectralmc.pricing.price_files import answer_into, price_file
     from spectralmc.pricing.simulation import DEFAULT_PATHS
-    from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
     if not simulate_outside and (paths, seed) != (None, None):
@@ -66,12 +66,12 @@ def price(
         seed=seed or 0,
     )
     pricing = answer_into(out, run_folder, question)
-    priced = unwrap(run(pricing, chosen, policy=chosen_policy(require_gpu)))
+    priced = computed(pricing, chosen, require_gpu)
     rows = len(priced.table)
     simulated = int(priced.figures["simulated"].sum()) if simulate_outside else 0
     share = f", {simulated:,} by simulation," * simulate_outside
     return Report(
-        f"Priced {rows:,} contract{'s' * (rows != 1)}{share} on {chosen}, into {out}\n"
+        f"Priced {counted(rows, 'contract')}{share} on {chosen}, into {out}\n"
         f"digest {priced.digest}",
         {
             "digest": priced.digest,

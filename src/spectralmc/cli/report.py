@@ -13,7 +13,6 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
 from spectralmc.cli.output import Report
 from spectralmc.cli.price import RunFolderArgument
@@ -43,13 +42,13 @@ def report(
     require_gpu: RequireGpuOption = False,
 ) -> Report:
     """Check a trained pricer against an independent reference, and show it on one HTML page."""
+    from spectralmc.cli.computing import computed
     from spectralmc.pricing.report.writing import write_report
     from spectralmc.pricing.simulation import DEFAULT_PATHS
-    from spectralmc.running import run, unwrap
 
     chosen, out = chosen_device(device, threads, instruction_set), out or run_folder / "report.html"
     writing = write_report(run_folder.absolute(), out, points, paths or DEFAULT_PATHS)
-    findings = unwrap(run(writing, chosen, policy=chosen_policy(require_gpu)))
+    findings = computed(writing, chosen, require_gpu)
     summaries = {"inside": findings.inside.summary(), "corners": findings.corners.summary()}
     rows = [
         [where, *(f"{x:,.3g}" if isinstance(x, float) else str(x) for x in each.values())]

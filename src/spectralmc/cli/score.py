@@ -22,7 +22,6 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
 from spectralmc.cli.output import Report
 
@@ -45,6 +44,7 @@ def score(
 ) -> Report:
     """Give the log-probability and perplexity of a text under a language model."""
     from spectralmc import llm
+    from spectralmc.cli.computing import computed
     from spectralmc.llm.files import passages_in
     from spectralmc.llm.jobs import joined_digest
     from spectralmc.llm.reading import checked, read_text
@@ -59,7 +59,7 @@ def score(
         given = unwrap(checked(file, lambda: passages_in(text, defaults)))
     passages = [passage for passage, _ in given]
     scoring = llm.score(model, passages, chunk=chunk, batch_size=batch_size, digest=True)
-    scores = unwrap(run(scoring, chosen, policy=chosen_policy(require_gpu)))
+    scores = computed(scoring, chosen, require_gpu)
     whole = llm.Scores(
         tokens=tuple(token for each in scores for token in each.tokens),
         log_probabilities=tuple(value for each in scores for value in each.log_probabilities),

@@ -13,9 +13,9 @@ from spectralmc.cli.options import (
     RequireGpuOption,
     ThreadsOption,
     chosen_device,
-    chosen_policy,
 )
 from spectralmc.cli.output import Report
+from spectralmc.units import counted
 
 
 def simulate(
@@ -46,17 +46,17 @@ def simulate(
 ) -> Report:
     """Price a table of options by Monte Carlo simulation."""
     from effects.program import pure
+    from spectralmc.cli.computing import computed
     from spectralmc.pricing import load
     from spectralmc.pricing.simulation.files import simulate_file
-    from spectralmc.running import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
     named = load(model).map(lambda pricer: pricer.settings.model) if "/" in model else pure(model)
     simulating = named.bind(lambda it: simulate_file(it, contracts, out, paths, seed, time_steps))
-    found = unwrap(run(simulating, chosen, policy=chosen_policy(require_gpu)))
+    found = computed(simulating, chosen, require_gpu)
     rows = len(found.price)
     return Report(
-        f"Simulated {rows:,} contract{'s' * (rows != 1)} with {found.paths:,} paths each "
+        f"Simulated {counted(rows, 'contract')} with {found.paths:,} paths each "
         f"on {chosen}, into {out}\ndigest {found.digest}",
         {
             "digest": found.digest,

@@ -13,6 +13,7 @@ from effects.arrays import Array
 from effects.compute import ComputeError, Fetch, Infer, Place, Resident, TransferError
 from effects.devices import Gpu
 from effects.graph import DType, Graph
+from effects.process import ReportProgress
 from effects.program import Steps, program
 from spectralmc.pricing.simulation.blocks import BLOCK_POINTS, Scheme, block_graph
 from spectralmc.tables.table import Column
@@ -54,9 +55,17 @@ class Launcher:
 
     @program
     def sums(
-        self, output: str, columns: Mapping[str, Column], shifts: Floats, draw: Draw
+        self,
+        output: str,
+        columns: Mapping[str, Column],
+        shifts: Floats,
+        draw: Draw,
+        shares: tuple[float, float] | None = None,
     ) -> Steps[tuple[Floats, Floats], LaunchError]:
-        """The output as [contracts, sequences, sums], and each contract's `terms`."""
+        """The output as [contracts, sequences, sums], and each contract's `terms`.
+
+        `shares` are those of the whole simulation that are done before this, and after it.
+        """
         count, sequences = len(shifts), len(draw.sequences)
         width = 3 if output == "sums" else 2 + self.scheme.shifted
         totals, terms = np.zeros((width, count * sequences)), np.empty((count, 2))
@@ -83,4 +92,7 @@ class Launcher:
             terms[row] = fetched["terms"].data
             for total, sums in zip(totals, fetched[output].data[:used].T, strict=True):
                 np.add.at(total, slot[:used], sums)  # one by one, wherever a launch ends
+            if shares:
+                done = shares[0] + (shares[1] - shares[0]) * (start + used) / every
+                yield from ReportProgress(f"simulating {self.scheme.model.name}", done)
         return totals.T.reshape(count, sequences, width), terms

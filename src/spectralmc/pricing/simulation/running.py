@@ -110,13 +110,16 @@ def run_planned(
     found = Estimates.empty(len(contracts), paths)
     found.time_steps[:] = steps
     draw = Draw(sequences=range(SEQUENCES), blocks=found.paths // (SEQUENCES * BLOCK_PATHS))
+    done, work = 0, int(steps.sum())
     for count in np.unique(steps).tolist():
         launcher = yield from Launcher.of(Scheme(model, count), int(seed))
         alike = np.flatnonzero(steps == count)
         for rows in np.split(alike, range(ROWS_AT_ONCE, len(alike), ROWS_AT_ONCE)):
             columns = {name: column[rows] for name, column in contracts.columns.items()}
             shifts = yield from shifts_for(launcher, columns)
-            sums, terms = yield from launcher.sums("sums", columns, shifts, draw)
+            before, done = done, done + count * len(rows)
+            shares = before / work, done / work
+            sums, terms = yield from launcher.sums("sums", columns, shifts, draw, shares)
             for row in rows[~np.isfinite(sums).all((1, 2))][:1].tolist():
                 reason = f"some path of {model.name} did not stay finite, in {count} time steps"
                 yield from fail(contracts.fault(row, "expiry", reason))
