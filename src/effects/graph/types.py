@@ -60,6 +60,11 @@ class DType(Enum):
         return int(limits.min), int(limits.max)
 
 
+def working_type(dtype: DType) -> DType:
+    """The type in which to compute with one that may be storage only."""
+    return DType.F32 if dtype.is_half else dtype
+
+
 CANONICAL_NAN = {
     DType.BF16: 0x7FC0,
     DType.F16: 0x7E00,

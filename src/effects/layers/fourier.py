@@ -7,7 +7,7 @@ such factor is one product if it is at most 256, and otherwise Bluestein's convo
 from __future__ import annotations
 
 from effects.graph import DType, Value, ops
-from effects.layers.complex import Complex, Number, bilinear, each_part
+from effects.layers.complex import Complex, Number, bilinear, each_part, partwise
 from effects.numerics.functions import sincos_pi
 
 _RADIX = 32
@@ -15,10 +15,10 @@ _DIRECT = 256
 
 
 def fourier(x: Number, axis: int, *, inverse: bool = False) -> Complex:
-    rows = _moved(x, axis, -1)
+    rows = partwise(lambda part: ops.move_axis(part, axis, -1), x)
     if inverse:
-        return _moved_complex(_transformed(Complex.of(rows).conjugate()).conjugate(), -1, axis)
-    return _moved_complex(_transformed(rows), -1, axis)
+        return _moved(_transformed(Complex.of(rows).conjugate()).conjugate(), -1, axis)
+    return _moved(_transformed(rows), -1, axis)
 
 
 def inverse_real(half: Complex, axis: int, length: int) -> Value:
@@ -31,13 +31,7 @@ def inverse_real(half: Complex, axis: int, length: int) -> Value:
     return ops.move_axis(_transformed(Complex(whole.real, imag)).real, -1, axis)
 
 
-def _moved(x: Number, source: int, destination: int) -> Number:
-    if isinstance(x, Value):
-        return ops.move_axis(x, source, destination)
-    return _moved_complex(x, source, destination)
-
-
-def _moved_complex(z: Complex, source: int, destination: int) -> Complex:
+def _moved(z: Complex, source: int, destination: int) -> Complex:
     return each_part(lambda part: ops.move_axis(part, source, destination), z)
 
 
@@ -67,7 +61,7 @@ def _transformed(x: Number) -> Complex:
     def split(part: Value) -> Value:
         return ops.transpose(ops.reshape(part, (*outer, radix, rest)))
 
-    columns = _transformed(split(x) if isinstance(x, Value) else each_part(split, x))
+    columns = _transformed(partwise(split, x))
     turned = columns * _roots(_products(rest, radix), length, x.dtype)
     spectrum = _transformed(each_part(ops.transpose, turned))
     return each_part(lambda part: ops.reshape(ops.transpose(part), x.shape), spectrum)

@@ -9,6 +9,7 @@ from typing import TypeAlias, final
 from attrs import evolve, frozen
 
 from effects.graph import DType, GraphError, Value, ops
+from effects.graph.types import working_type
 from effects.numerics import coefficients as c
 from effects.numerics.floats import ROOT_HALF_BITS, two_to
 from effects.numerics.special import erfinv
@@ -113,7 +114,7 @@ def normal(key: Key, shape: Sequence[int], dtype: DType, offset: int | Value = 0
 def open_unit(bits: Value, dtype: DType) -> Value:
     """The middle of the cell of (0, 1) that the leading bits of a uint32 or uint64 name."""
     kept = min(_precision(dtype) - 1, bits.dtype.bits)
-    working = DType.F32 if dtype.is_half else dtype
+    working = working_type(dtype)
     return ops.fma(_top_bits(bits, kept, working), two_to(-kept), two_to(-kept - 1)).astype(dtype)
 
 

@@ -19,6 +19,7 @@ from attrs.validators import deep_iterable, gt, instance_of, optional
 from effects.arrays import Array
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType, Value, ops
+from effects.graph.types import working_type
 from effects.optimisers.schedules import Schedule
 
 _OF_ALL_PARAMETERS = ("groups", "clip_norm")
@@ -97,7 +98,7 @@ class Optimiser(ABC):
         """Every name starts with `optimiser/`."""
         state = {}
         for name, held in parameters.items():
-            dtype = _arithmetic_type(held.dtype)
+            dtype = working_type(held.dtype)
             for slot in self._for(name)._slots + ("master",) * held.dtype.is_half:
                 state[f"optimiser/{slot}/{name}"] = Array(dtype, np.zeros(held.shape, dtype.numpy))
         return state
@@ -110,7 +111,7 @@ class Optimiser(ABC):
         step: Value,
     ) -> tuple[dict[str, Value], dict[str, Value]]:
         """The new parameters and the new state. `step` counts the steps already taken."""
-        gradients = {n: g.astype(_arithmetic_type(g.dtype)) for n, g in gradients.items()}
+        gradients = {n: g.astype(working_type(g.dtype)) for n, g in gradients.items()}
         if self.clip_norm is not None:
             gradients = _clipped(gradients, self.clip_norm)
         factors: dict[int, Value] = {}  # by the schedule's identity, to build each only once
@@ -147,10 +148,6 @@ class Optimiser(ABC):
 def decayed(gradient: Value, weights: Value, weight_decay: float) -> Value:
     """The gradient with that of an L2 penalty added."""
     return ops.fma(weights, weight_decay, gradient) if weight_decay else gradient
-
-
-def _arithmetic_type(dtype: DType) -> DType:
-    return DType.F32 if dtype.is_half else dtype
 
 
 def _clipped(gradients: Mapping[str, Value], most: float) -> dict[str, Value]:

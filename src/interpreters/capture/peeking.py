@@ -18,6 +18,7 @@ from torch._ops import OpOverload
 
 from effects.graph import DType, Graph, Value, ops
 from effects.graph.primitives import Input
+from effects.graph.types import working_type
 from effects.layers.complex import packed
 from interpreters.reference.evaluator import evaluate
 
@@ -92,7 +93,7 @@ def constant_elements(value: Value) -> NDArray[Any] | None:
 
 def _known(recorder: Recorder, tensor: torch.Tensor) -> NDArray[Any] | None:
     value = packed(recorder.read(tensor))
-    data = constant_elements(value.astype(DType.F32) if value.dtype.is_half else value)
+    data = constant_elements(value.astype(working_type(value.dtype)))
     if data is None or not tensor.is_complex():
         return data
     return data.view(f"c{2 * data.itemsize}")[..., 0]

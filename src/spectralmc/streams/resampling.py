@@ -15,6 +15,7 @@ from typing import final
 from attrs import frozen
 
 from effects.graph import DType, Graph, Shape, TensorType, Value, ops
+from effects.graph.types import working_type
 from effects.layers.searching import search_between
 from effects.numerics import functions
 from spectralmc.streams.stream import INTERPOLATING, Edge, Method
@@ -66,7 +67,7 @@ def resampling(forms: tuple[Form, ...], shape: Shape, names: tuple[str, str]) ->
     dtype = result_type([form.values.dtype for form in forms])
     pieces, masks = [], []
     for number, form in enumerate(forms):
-        near = _neighbours(f"{number}/", form, times, wanted, _arithmetic_for(dtype))
+        near = _neighbours(f"{number}/", form, times, wanted, working_type(dtype))
         samples = ops.placeholder(f"{number}/values", form.values.dtype, form.values.shape)
         values, valid = ops.take(samples, near.left).astype(dtype), near.valid
         if form.method in INTERPOLATING:
@@ -80,10 +81,6 @@ def resampling(forms: tuple[Form, ...], shape: Shape, names: tuple[str, str]) ->
         pieces.append(ops.select(masks[-1], values, ops.from_bits(0, dtype)))
     joined = (ops.reshape(ops.concatenate(each, 2), (*shape, -1)) for each in (pieces, masks))
     return Graph.of(dict(zip(names, joined, strict=True)))
-
-
-def _arithmetic_for(dtype: DType) -> DType:
-    return DType.F32 if dtype.is_half else dtype
 
 
 def _neighbours(prefix: str, form: Form, times: Value, wanted: Value, real: DType) -> _Neighbours:

@@ -15,6 +15,7 @@ import numpy as np
 
 from effects.arrays import Array, Arrays
 from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.graph.types import working_type
 from effects.optimisers import Optimiser
 from effects.sharding.splitting import PART
 
@@ -86,5 +87,5 @@ def training_step(
 
 def _all_finite(tensors: Iterable[Value]) -> Value:
     """Zero times a number is zero, and NaN if it is not finite."""
-    widened = (x.astype(DType.F32) if x.dtype.is_half else x for x in tensors)
+    widened = (x.astype(working_type(x.dtype)) for x in tensors)
     return functools.reduce(operator.and_, (ops.equal(ops.reduce_sum(x * 0), 0) for x in widened))

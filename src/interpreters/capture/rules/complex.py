@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from effects.graph import DType, Value, ops
+from effects.graph.types import working_type
 from effects.graph.value import constant_number
 from effects.layers.complex import Complex, Number, bilinear, each_part, packed, partwise
 from effects.layers.fourier import fourier, inverse_real
@@ -160,7 +161,7 @@ def _conjugated(x: Number) -> Number:
 
 
 def _negated(x: Number) -> Number:
-    return partwise(lambda part: -part.astype(DType.F32) if part.dtype.is_half else -part, x)
+    return partwise(lambda part: -part.astype(working_type(part.dtype)), x)
 
 
 def _bit_view(x: Number, wanted: Any) -> tuple[Callable[[Value], Value], Callable[[Value], Value]]:

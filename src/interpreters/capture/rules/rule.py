@@ -10,6 +10,7 @@ from attrs import frozen
 
 from effects.graph import DType, Shape, TensorType, Value, ops
 from effects.graph.primitives import Convert
+from effects.graph.types import working_type
 from effects.numerics.philox import Key
 
 
@@ -115,7 +116,7 @@ def numeric(x: Value) -> Value:
 
 
 def arithmetic_type(dtype: DType) -> DType:
-    return DType.F32 if dtype.is_half else DType.U8 if dtype is DType.BOOL else dtype
+    return DType.U8 if dtype is DType.BOOL else working_type(dtype)
 
 
 def common_type(*operands: Value | float) -> DType:
