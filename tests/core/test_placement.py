@@ -44,6 +44,21 @@ def test_arrays_come_back_whole_through_any_staging(staging_bytes, buffers, run)
             assert_same_bytes(array.data, arrays[name].data)
 
 
+def test_a_long_upload_may_be_overwritten_as_soon_as_it_is_placed(run):
+    wanted = np.random.default_rng(0).integers(0, 256, 30_000_001, np.uint8)
+
+    @smc.program
+    def there_and_back():
+        given = wanted.copy()
+        halves = {"first": smc.Array.of(given[:7_000_003]), "rest": smc.Array.of(given[7_000_003:])}
+        placed = yield from smc.Place(halves)
+        given[::-1] = 0
+        return (yield from smc.Fetch(placed))
+
+    back = run(there_and_back(), transfers=smc.TransferPolicy(staging_bytes=5_000_000))
+    assert_same_bytes(np.concatenate([each.data for each in back.values()]), wanted)
+
+
 def test_tensors_survive_a_tour_of_every_placement(device, run):
     there = home(device)
     stops = [smc.Pinned(), there, smc.Pageable(), smc.Pinned(), smc.Pageable(), there, there]
