@@ -5,6 +5,8 @@ READY := .venv/installed
 # Each test process gets one thread, and there is one process for each core.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --device $(DEVICE)
 APART := toolchains or models or manual
+# Packages are compiled on first use. Were that not kept, every process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-models test-manual test-toolchains check check-functions bench prove digests
 
