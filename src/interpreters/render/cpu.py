@@ -181,7 +181,9 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
     needed = [order.term, *kernel.stored_registers]
     width = min(_width(kernel, lane, target, needed) for lane in (row, inner))
     length = min(inner.extent, p.REDUCE_BLOCK)
-    down_columns = length * point_cost(kernel, [order.term], row, width, across=inner)
+    lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
+    # The tree's lanes are then vectors in memory, each of which is cleared and later folded.
+    down_columns = length * point_cost(kernel, [order.term], row, width, across=inner) + 2 * lanes
     one_row = -(-length // width) * point_cost(kernel, [order.term], inner, width) + 16
     along_rows = min(width, row.extent) * one_row
     dtype = kernel.instructions[order.term].dtype
@@ -198,7 +200,6 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
             writer.line(_fold_rows(kernel, order, width, arguments))
             writer.store()
         return CpuKernel(writer.text(), "folded/rows", units, cost)
-    lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
     strip = min(_WIDEST_STRIP, -(-vectors * block.extent // 4), vectors) if length > lanes else 1
     with _over_units(writer, row, width * strip, []) as units:
         function = template("many::fold_columns", width, lanes, strip, row.extent)
