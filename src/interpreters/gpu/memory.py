@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, final
 
 import torch
@@ -11,7 +13,6 @@ import torch
 from effects.devices import Gpu, Pageable, Pinned, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
 from effects.transfers import Direct, Staged, Stay, TransferPlan
-from interpreters.gpu.staging import Staging, pinned_bytes, tensor_over
 from interpreters.memory import Block, Bytes, HostMemory, Pieces, pageable_block, pageable_bytes
 from interpreters.refusal import Refusal
 
@@ -33,13 +34,46 @@ def _own_handle(stream: Any) -> Any:
     return _cuda.Stream(**{name: getattr(stream, name) for name in identity})
 
 
+def _over(data: Bytes) -> torch.Tensor:
+    """A tensor over an array's memory, even read-only, since torch copies with several threads."""
+    if data.size == 0:
+        return torch.empty(0, dtype=torch.uint8)
+    memory = (ctypes.c_uint8 * data.size).from_address(data.ctypes.data)
+    return torch.frombuffer(memory, dtype=torch.uint8)
+
+
+def _pinned(size_bytes: int) -> torch.Tensor:
+    try:
+        return torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+    except RuntimeError as error:
+        raise Refusal(OutOfMemory(Pinned(), size_bytes)) from error
+
+
+@final
+class _Ring:
+    """Pinned buffers used in turn. One is handed out only when its last copy has ended."""
+
+    def __init__(self, plan: Staged) -> None:
+        self._plan = plan
+        self._slots: deque[tuple[torch.Tensor, Any]] = deque()
+
+    def next(self) -> tuple[torch.Tensor, Any]:
+        """A free buffer, and the event to record after the copy that uses it."""
+        if len(self._slots) < self._plan.buffers:
+            self._slots.append((_pinned(self._plan.piece_bytes), _cuda.Event()))
+        else:
+            self._slots.rotate(-1)
+            self._slots[-1][1].synchronize()
+        return self._slots[-1]
+
+
 @final
 class GpuMemory:
     def __init__(self, device: Gpu) -> None:
         self._device = device
         self._computing, self._uploading = map(_own_handle, streams(device.index))
         self._host = HostMemory()
-        self._staging = functools.cache(Staging)
+        self._ring = functools.cache(_Ring)
         self._progress: deque[Any] = deque()
 
     def allocate(self, placement: Placement, size_bytes: int) -> Block:
@@ -53,24 +87,39 @@ class GpuMemory:
             with self._computing:
                 block = self._allocated(placement, size)
                 for offset, data in pieces:
-                    block.data[offset : offset + data.size].copy_(tensor_over(data))
+                    block.data[offset : offset + data.size].copy_(_over(data))
             return block
         self._wait_for_computing()
         with self._uploading:
             block = self._allocated(placement, size)
-            self._staging(plan).upload(pieces, block.data, self._uploading)
+            for start, end, parts in _cut(pieces, size, plan.piece_bytes):
+                buffer, copied = self._ring(plan).next()
+                for offset, data in parts:
+                    buffer[offset : offset + data.size].copy_(_over(data))
+                block.data[start:end].copy_(buffer[: end - start], non_blocking=True)
+                copied.record(self._uploading)
         return self._handed_over(block)
 
     def read(self, plan: TransferPlan, block: Block, offset: int, size_bytes: int) -> Bytes:
         if isinstance(block.placement, Pageable):
             return self._host.read(plan, block, offset, size_bytes)
         result = pageable_bytes(size_bytes)
-        source, target = block.data[offset : offset + size_bytes], tensor_over(result)
+        source, target = block.data[offset : offset + size_bytes], _over(result)
         with self._computing:
-            if isinstance(plan, Staged) and block.placement == self._device:
-                self._staging(plan).download(source, target, self._computing)
-            else:
+            if not isinstance(plan, Staged) or block.placement != self._device:
                 target.copy_(source)
+                return result
+            in_flight: deque[tuple[torch.Tensor, torch.Tensor, Any]] = deque()
+            for start in range(0, size_bytes, plan.piece_bytes):
+                piece, place = (each[start : start + plan.piece_bytes] for each in (source, target))
+                if len(in_flight) == plan.buffers:
+                    _land(*in_flight.popleft())
+                buffer, copied = self._ring(plan).next()
+                buffer[: len(piece)].copy_(piece, non_blocking=True)
+                copied.record(self._computing)
+                in_flight.append((place, buffer, copied))
+        for each in in_flight:
+            _land(*each)
         return result
 
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
@@ -99,7 +148,7 @@ class GpuMemory:
         if isinstance(placement, Pageable):
             return self._host.allocate(placement, size_bytes)
         if isinstance(placement, Pinned):
-            data = pinned_bytes(size_bytes)
+            data = _pinned(size_bytes)
         elif type(placement) is not type(self._device) or placement.index >= _cuda.device_count():
             raise Refusal(DeviceUnavailable(placement, f"a run on {self._device} cannot reach it"))
         else:
@@ -119,3 +168,22 @@ class GpuMemory:
         self._computing.wait_stream(self._uploading)
         block.data.record_stream(self._computing)
         return block
+
+
+def _land(place: torch.Tensor, buffer: torch.Tensor, copied: Any) -> None:
+    copied.synchronize()
+    place.copy_(buffer[: len(place)])
+
+
+def _cut(pieces: Pieces, size: int, piece_bytes: int) -> Iterator[tuple[int, int, Pieces]]:
+    """Each stretch of the block, with the host bytes that fall in it at their offsets there."""
+    remaining = deque(pieces)
+    for start in range(0, size, piece_bytes):
+        end = min(start + piece_bytes, size)
+        parts = []
+        while remaining and remaining[0][0] < end:
+            offset, data = remaining.popleft()
+            parts.append((offset - start, data[: end - offset]))
+            if offset + data.size > end:
+                remaining.appendleft((end, data[end - offset :]))
+        yield start, end, parts
