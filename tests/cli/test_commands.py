@@ -180,6 +180,7 @@ def test_distribution_adds_the_tail(device, run_folder, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_calibrate_finds_what_price_was_given(device, run_folder, tmp_path):
     contracts, quotes, out = (tmp_path / name for name in ("contracts", "quotes", "out"))
     rows = (
@@ -235,6 +236,7 @@ def test_a_signal_leaves_a_checkpoint(device, run_file, tmp_path, number):
     assert 2000 <= kept(tmp_path / "run")[-1] < 20000
 
 
+@pytest.mark.slow
 def test_resume_verify_and_diff(device, run_file, run_folder, tmp_path):
     out = tmp_path / "run"
     training = ("train", run_file, "--out", out, "--device", device, "--resume")

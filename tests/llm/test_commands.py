@@ -200,6 +200,7 @@ def stopped(command, getp, monkeypatch):
     return out
 
 
+@pytest.mark.slow
 def test_a_stopped_batch_goes_on_in_any_order(command, getp, stopped, expected):
     getp.write_text("\n".join(["4", *PROMPTS[::-1]]))
     result = command("batch", getp, "--out", stopped, "--json")

@@ -33,6 +33,7 @@ def test_the_demo_meets_its_target(run):
     assert rmse_in_basis_points(run, pricer, 2000) < 1.5
 
 
+@pytest.mark.slow
 def test_quantlibs_quotes_calibrate_to_their_parameters(run, pricer):
     truth = {"v0": 0.04, "kappa": 1.5, "theta": 0.09, "xi": 0.6, "rho": -0.6}
     expiries = np.array([0.1, 0.25, 0.5, 1, 2])

@@ -124,6 +124,7 @@ def test_intervals_allow_for_few_sequences_and_for_skew(law):
     assert np.mean(abs(price - truth) < 1.96 * error) == pytest.approx(0.95, abs=0.006)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_paths(run):
     def peak(paths):
         tracemalloc.start()

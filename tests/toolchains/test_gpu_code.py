@@ -1,6 +1,7 @@
 """The suite's kernels, compiled by the vendors' compilers and inspected. No GPU is involved."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from toolchains import inspection
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 
 from effects.compute import Infer
 from effects.graph import Graph, ops
+from interpreters.compiled import usable_cores
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.gpu.vendors import vendor_for
 from spectralmc import compiling
@@ -44,11 +46,13 @@ def compiled(architecture, *options):
 def test_every_kernel_compiles_to_sound_code(architecture):
     report, modules, kernels = compiled(architecture)
     flags = vendor_for(architecture).flags
-    found = [
-        each
-        for source, code in modules.items()
-        for each in inspection.faults(source, code, kernels, architecture, flags).items()
-    ]
+
+    def inspected(source):
+        return inspection.faults(source, modules[source], kernels, architecture, flags)
+
+    # These tests are the last to end, and would otherwise leave cores idle.
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        found = [each for faults in pool.map(inspected, modules) for each in faults.items()]
     assert len(dict(found)) == report["kernels"] > 0
     assert {name: faults for name, faults in found if faults} == {}
 
