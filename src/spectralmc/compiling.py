@@ -9,13 +9,13 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput, ToolchainUnavailable
 from effects.program import Action, drive
+from interpreters.ahead_of_time import rehearsing
 from interpreters.compiler.plan import Plan
-from interpreters.float_mode import ieee_mode
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import gpu_compiler
 from interpreters.gpu.vendors import Vendor, vendor_for
 from interpreters.refusal import answered
-from interpreters.rehearsal import rehearsing
+from interpreters.runtime.float_mode import ieee_mode
 
 E = TypeVar("E")
 

@@ -12,9 +12,9 @@ from attrs import asdict
 
 from effects.devices import Device, home
 from effects.profile import EffectCost, KernelCost
-from interpreters.cache import cache_folder
-from interpreters.gauge import Gauge, gauging
-from interpreters.profiler import Profiler, profiled_by
+from interpreters.backend.kernel_cache import cache_folder
+from interpreters.observers.profiler import Profiler, profiled_by
+from interpreters.runtime.memory_meter import Gauge, gauging
 from spectralmc.units import aligned, duration, size
 
 _TRACKS = {"effects": 1, "kernels": 2}

@@ -15,12 +15,12 @@ from effects.policy import enforcing, forbids_work
 from effects.program import Action, drive
 from effects.records import DryRun, Finding, Performed
 from effects.workers import DEFAULT_TIMEOUT_SECONDS
-from interpreters.dry_run import DryEngine
-from interpreters.float_mode import ieee_mode
-from interpreters.journal import journalling
-from interpreters.profiler import PROFILER
+from interpreters.dispatcher import Session, open_engine
+from interpreters.observers.effect_log import journalling
+from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import answered
-from interpreters.session import Session, open_engine
+from interpreters.runtime.dry_engine import DryEngine
+from interpreters.runtime.float_mode import ieee_mode
 
 T = TypeVar("T")
 E = TypeVar("E")
@@ -104,7 +104,7 @@ def dry_run(
 
 def survey() -> tuple[Finding, ...]:
     """The devices and toolchains of this machine."""
-    from interpreters.survey import findings  # late, because it imports torch
+    from interpreters.diagnostics import findings  # late, because it imports torch
 
     with ieee_mode():
         return tuple(findings())

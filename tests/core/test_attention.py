@@ -8,7 +8,7 @@ from support import assert_same_bytes, computed
 from effects.graph import DType, Graph, ops
 from effects.layers.attention import Attention, attention, attention_gradients
 from interpreters.compiler.plan import plan
-from interpreters.engine import Location
+from interpreters.runtime.engine import Location
 
 
 def forward_and_backward(query, key, value, gradient, **masks):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from interpreters import cache
+from interpreters.backend import kernel_cache
 from interpreters.refusal import Refusal
 
 
@@ -13,33 +13,33 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_an_entry_is_built_once_for_its_key():
-    assert cache.cached(["a", "b"], lambda: b"first")[1] == b"first"
-    assert cache.cached(["a", "b"], lambda: b"second")[1] == b"first"
-    assert cache.cached(["ab"], lambda: b"other")[1] == b"other"
+    assert kernel_cache.cached(["a", "b"], lambda: b"first")[1] == b"first"
+    assert kernel_cache.cached(["a", "b"], lambda: b"second")[1] == b"first"
+    assert kernel_cache.cached(["ab"], lambda: b"other")[1] == b"other"
 
 
 @pytest.mark.parametrize(
     "damage", [lambda _: b"", lambda data: data[:-1], lambda data: b"X" + data[1:]]
 )
 def test_a_damaged_entry_is_built_again(damage):
-    path, _ = cache.cached(["key"], lambda: b"code")
+    path, _ = kernel_cache.cached(["key"], lambda: b"code")
     path.write_bytes(damage(path.read_bytes()))
-    assert cache.cached(["key"], lambda: b"rebuilt")[1] == b"rebuilt"
+    assert kernel_cache.cached(["key"], lambda: b"rebuilt")[1] == b"rebuilt"
 
 
 def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 3500)
-    paths = [cache.cached([name], lambda: bytes(1000))[0] for name in "abc"]
+    monkeypatch.setattr(kernel_cache, "LIMIT_BYTES", 3500)
+    paths = [kernel_cache.cached([name], lambda: bytes(1000))[0] for name in "abc"]
     for age, path in enumerate(paths):
         os.utime(path, (age, age))
-    cache.cached(["a"], bytes)
-    newest, _ = cache.cached(["d"], lambda: bytes(1000))
+    kernel_cache.cached(["a"], bytes)
+    newest, _ = kernel_cache.cached(["d"], lambda: bytes(1000))
     assert set(folder.iterdir()) == {paths[0], paths[2], newest}
 
 
 def test_the_folder_is_private(folder):
-    cache.cached(["key"], bytes)
+    kernel_cache.cached(["key"], bytes)
     assert folder.stat().st_mode & 0o777 == 0o700
     folder.chmod(0o777)
     with pytest.raises(Refusal, match="other users can write to it"):
-        cache.cached(["key"], bytes)
+        kernel_cache.cached(["key"], bytes)

@@ -6,7 +6,7 @@ import spectralmc as smc
 from effects.graph import DType, Graph, ops
 from effects.numerics.functions import sincos, tanh
 from interpreters.compiler.plan import plan
-from interpreters.engine import Location
+from interpreters.runtime.engine import Location
 
 X, W = (ops.placeholder(name, DType.F32, (200, 200)) for name in "xw")
 

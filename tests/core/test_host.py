@@ -14,7 +14,7 @@ from support import assert_same_bytes, computed, graph_of
 import spectralmc as smc
 from effects.graph import ops
 from effects.program import pure
-from interpreters.memory import HostMemory
+from interpreters.runtime.memory import HostMemory
 from spectralmc.graphs import evaluate
 
 

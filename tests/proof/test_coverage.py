@@ -11,8 +11,8 @@ from effects.graph import primitives as p
 from effects.graph.rules import SIGNATURES
 from effects.numerics import distributions, functions
 from effects.program import drive
+from interpreters.ahead_of_time import rehearsing
 from interpreters.cpu.toolchain import INSTRUCTION_SETS
-from interpreters.rehearsal import rehearsing
 from interpreters.render import cpu, gpu
 from spectralmc.proof.case import Given
 from spectralmc.proof.numerics import distributions as distribution_checks

@@ -24,7 +24,7 @@ from torch import nn
 from training.fitting_support import batches_of, failure_of, mlp, on_reference
 
 import spectralmc as smc
-from interpreters import files
+from interpreters.storage import files
 from spectralmc.runs.checkpoint import FILES
 from spectralmc.training import fitting
 

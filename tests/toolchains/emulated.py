@@ -10,12 +10,12 @@ import numpy as np
 from toolchains import installed
 
 from effects.devices import Pageable
-from interpreters.compiled import base_number, compile_modules, kernel_name
+from interpreters.backend.compiled_engine import base_number, compile_modules, kernel_name
 from interpreters.cpu.engine import runtime_source
 from interpreters.cpu.partition import SCRATCH_BYTES, partition
 from interpreters.cpu.toolchain import FLAGS, INSTRUCTION_SETS, Compiler
-from interpreters.memory import Block, HostMemory, aligned
 from interpreters.render.cpu import module_source, render
+from interpreters.runtime.memory import Block, HostMemory, aligned
 
 CROSS_COMPILER = "aarch64-linux-gnu-g++"
 NEON = INSTRUCTION_SETS["neon"]

@@ -4,7 +4,7 @@ import pytest
 from toolchains import emulated, installed
 
 import spectralmc as smc
-from interpreters.compiled import CompiledEngine
+from interpreters.backend.compiled_engine import CompiledEngine
 from spectralmc import running
 from spectralmc.proof.checking import check
 from spectralmc.proof.suite import CASES

@@ -22,7 +22,7 @@ from interpreters.capture.recorder import Recorder
 from interpreters.capture.repeatability import check_repeatable
 from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
-from interpreters.profiler import PROFILER
+from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import Refusal
 
 

@@ -22,7 +22,7 @@ from effects.graph.primitives import Table
 from effects.graph.value import apply
 from effects.layers.complex import Complex, Number, packed
 from effects.numerics.philox import Key
-from interpreters.capture import peeking
+from interpreters.capture import data_dependence
 from interpreters.capture.aliases import Alias, Lens, viewing
 from interpreters.capture.ambient import next_stream
 from interpreters.capture.conversion import array_of, is_representable, part_type
@@ -106,7 +106,7 @@ class Recorder(TorchDispatchMode):
 
     def require(self, operation: str, holds: Value, otherwise: str) -> None:
         holds = ops.reduce_all(holds)
-        if not peeking.constant_elements(holds):
+        if not data_dependence.constant_elements(holds):
             fault = InvalidInput(f"{operation} at {self.locations.current()}", otherwise)
             self.checks.append((holds, fault))
 
@@ -149,7 +149,7 @@ class Recorder(TorchDispatchMode):
         if instead is not None:
             with self:
                 return instead(*args, **kwargs)
-        answer = peeking.answer(self, func, args, kwargs)
+        answer = data_dependence.answer(self, func, args, kwargs)
         if answer is not NotImplemented:
             return answer
         return self._record(func, args, kwargs)
@@ -165,7 +165,7 @@ class Recorder(TorchDispatchMode):
             fake_tensor.DynamicOutputShapeException,
             fake_tensor.DataDependentOutputException,
         ) as error:
-            self.refuse(name, peeking.SHAPE_DEPENDS_ON_DATA)
+            self.refuse(name, data_dependence.SHAPE_DEPENDS_ON_DATA)
             raise Abandoned from error
         except (fake_tensor.UnsupportedOperatorException, NotImplementedError) as error:
             self.refuse(name, "it is not among the supported operations")

@@ -10,9 +10,9 @@ from effects.errors import InvalidInput
 from effects.graph import Graph, Value, ops
 from effects.layers.complex import packed
 from interpreters.capture.conversion import part_type
+from interpreters.capture.data_dependence import constant_elements
 from interpreters.capture.lowering import fitted
 from interpreters.capture.modules import TracedModule
-from interpreters.capture.peeking import constant_elements
 from interpreters.capture.recorder import Recorder
 from interpreters.refusal import Refusal
 

@@ -21,8 +21,8 @@ from interpreters.compiler.fusion import Group, Write, fuse
 from interpreters.compiler.index import Axis, Index
 from interpreters.compiler.legalise import legalise
 from interpreters.compiler.lowering import lower
-from interpreters.engine import Location
-from interpreters.memory import aligned
+from interpreters.runtime.engine import Location
+from interpreters.runtime.memory import aligned
 
 
 class Region(Enum):

@@ -14,7 +14,7 @@ import numpy as np
 
 from effects.devices import Cpu, Pageable
 from effects.errors import DeviceUnavailable, ToolchainUnavailable
-from interpreters.compiled import (
+from interpreters.backend.compiled_engine import (
     CompiledEngine,
     Loaded,
     base_number,
@@ -22,6 +22,7 @@ from interpreters.compiled import (
     kernel_name,
     usable_cores,
 )
+from interpreters.backend.self_test import require_ieee
 from interpreters.compiler.plan import Plan
 from interpreters.cpu.partition import SCRATCH_BYTES, partition
 from interpreters.cpu.toolchain import (
@@ -30,12 +31,11 @@ from interpreters.cpu.toolchain import (
     find_compiler,
     host_instruction_sets,
 )
-from interpreters.memory import HostMemory, pageable_bytes
-from interpreters.profiler import PROFILER
+from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import Refusal
 from interpreters.render.cpu import module_source, render
 from interpreters.render.cpu_kernel import InstructionSet
-from interpreters.self_test import require_ieee
+from interpreters.runtime.memory import HostMemory, pageable_bytes
 
 _render = functools.lru_cache(maxsize=4096)(render)
 

@@ -15,7 +15,7 @@ from typing import final
 from attrs import frozen
 
 from effects.errors import ToolchainUnavailable
-from interpreters.cache import cached
+from interpreters.backend.kernel_cache import cached
 from interpreters.refusal import Refusal
 from interpreters.render.cpu_kernel import InstructionSet
 

@@ -8,11 +8,11 @@ from typing import final
 
 from effects.capture import Bound
 from effects.data import Batch, Loader, LoadFailed, Source
-from interpreters.compiled import usable_cores
-from interpreters.data.ahead import Ahead, Maker
-from interpreters.data.batches import as_pair, batch_of, bound, digested, size_bytes
+from interpreters.backend.compiled_engine import usable_cores
+from interpreters.data.collation import as_pair, batch_of, bound, digested, size_bytes
+from interpreters.data.prefetch import Ahead, Maker
 from interpreters.data.readers import Order, columns_of, read_columns, read_item, read_samples
-from interpreters.data.workers import Worker
+from interpreters.data.worker_process import Worker
 from interpreters.refusal import Refusal
 
 _WORTH_A_THREAD_BYTES = 1 << 15

@@ -13,17 +13,17 @@ import torch
 
 from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
-from interpreters.compiled import CompiledEngine, Loaded, base_number
+from interpreters.backend.compiled_engine import CompiledEngine, Loaded, base_number
+from interpreters.backend.self_test import require_ieee
 from interpreters.compiler.plan import Plan
 from interpreters.gpu.driver import Driver
 from interpreters.gpu.memory import GpuMemory, streams
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
-from interpreters.memory import Workspace
-from interpreters.profiler import PROFILER, marked
+from interpreters.observers.profiler import PROFILER, marked
 from interpreters.refusal import Refusal
-from interpreters.self_test import require_ieee
+from interpreters.runtime.memory import Workspace
 
 _CAPTURED_GRAPHS = 1024
 """A captured graph holds its addresses, so a plan has one for each set that recurs."""

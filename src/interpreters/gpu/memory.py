@@ -13,8 +13,15 @@ import torch
 from effects.devices import Gpu, Pageable, Pinned, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
 from effects.transfers import Direct, Staged, Stay, TransferPlan
-from interpreters.memory import Block, Bytes, HostMemory, Pieces, pageable_block, pageable_bytes
 from interpreters.refusal import Refusal
+from interpreters.runtime.memory import (
+    Block,
+    Bytes,
+    HostMemory,
+    Pieces,
+    pageable_block,
+    pageable_bytes,
+)
 
 _UPLOADS_AHEAD = 2
 """How far uploads may run ahead of computing. Without a limit they would fill the device."""

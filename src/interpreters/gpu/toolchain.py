@@ -8,7 +8,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import final
 
 from effects.errors import ToolchainUnavailable
-from interpreters.cache import cached
+from interpreters.backend.kernel_cache import cached
 from interpreters.gpu.vendors import Vendor, load_library, require_known
 from interpreters.refusal import Refusal
 

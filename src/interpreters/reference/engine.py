@@ -8,10 +8,10 @@ from typing import final
 from effects.devices import Pageable
 from effects.errors import OutOfMemory
 from effects.graph import Graph
-from interpreters.engine import Launch, Location
-from interpreters.memory import Block, HostMemory, array_over
 from interpreters.reference.evaluator import evaluate
 from interpreters.refusal import Refusal
+from interpreters.runtime.engine import Launch, Location
+from interpreters.runtime.memory import Block, HostMemory, array_over
 
 
 @final

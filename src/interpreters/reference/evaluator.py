@@ -12,9 +12,9 @@ from effects.arrays import Array, Arrays
 from effects.graph import Equation, Graph
 from effects.graph import primitives as p
 from effects.graph.checker import open_loops
-from interpreters.float_mode import ieee_mode
 from interpreters.reference import elements, orders
 from interpreters.reference.elements import Data
+from interpreters.runtime.float_mode import ieee_mode
 
 
 def evaluate(graph: Graph, inputs: Arrays) -> dict[str, Array]:

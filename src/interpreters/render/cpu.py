@@ -12,7 +12,6 @@ from attrs import evolve
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
-from interpreters.memory import aligned
 from interpreters.render.axes import refined
 from interpreters.render.costs import point_cost
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet
@@ -26,6 +25,7 @@ from interpreters.render.writer import (
     memory_type,
     template,
 )
+from interpreters.runtime.memory import aligned
 
 _LOOP_COPIES = 4
 """A path's steps depend on each other, so several vectors of paths run interleaved."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from effects.layers.complex import packed
-from interpreters.capture.peeking import masked_put
+from interpreters.capture.data_dependence import masked_put
 from interpreters.capture.recorder import Recorder
 
 

@@ -8,8 +8,8 @@ from typing import final
 from effects.devices import Placement
 from effects.graph import Graph
 from effects.transfers import TransferPlan
-from interpreters.engine import Launch, Location
-from interpreters.memory import Block, Bytes, Pieces, pageable_bytes
+from interpreters.runtime.engine import Launch, Location
+from interpreters.runtime.memory import Block, Bytes, Pieces, pageable_bytes
 
 
 @final

@@ -11,9 +11,9 @@ from effects.graph import Graph
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
 from interpreters.compiler.plan import Plan, plan
-from interpreters.dry_run import DryEngine
-from interpreters.engine import Launch, Location
-from interpreters.session import Session
+from interpreters.dispatcher import Session
+from interpreters.runtime.dry_engine import DryEngine
+from interpreters.runtime.engine import Launch, Location
 
 
 @final

@@ -37,10 +37,10 @@ from effects.workers import (
     WorkerEffect,
     WorkerLost,
 )
-from interpreters.memory import Bytes
-from interpreters.neighbours import Neighbours, neighbours_of
+from interpreters.distributed.transport import Neighbours, neighbours_of
 from interpreters.refusal import Refusal, answered
-from interpreters.tensors import Tensors, bytes_of
+from interpreters.runtime.memory import Bytes
+from interpreters.runtime.tensors import Tensors, bytes_of
 
 _Collective: TypeAlias = Callable[[Any, Any, Any], None]
 """Of the tensors to receive and to send, and a process group."""

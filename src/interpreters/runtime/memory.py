@@ -18,8 +18,8 @@ from effects.devices import Pageable, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
 from effects.graph import TensorType
 from effects.transfers import TransferPlan
-from interpreters.gauge import GAUGES
 from interpreters.refusal import Refusal
+from interpreters.runtime.memory_meter import GAUGES
 
 ALIGNMENT = 128
 _REUSED_BYTES = range(128 << 10, 256 << 20)

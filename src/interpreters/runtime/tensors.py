@@ -14,9 +14,9 @@ from effects.devices import Pageable, Placement, TransferPolicy
 from effects.errors import InvalidInput, StateConsumed, TransferRejected, WrongPlacement
 from effects.graph import Graph, TensorType
 from effects.transfers import Stay, TransferPlan, plan_transfer
-from interpreters.engine import Engine, Launch, Location
-from interpreters.memory import Block, Layout, array_over, layout_of
 from interpreters.refusal import Refusal
+from interpreters.runtime.engine import Engine, Launch, Location
+from interpreters.runtime.memory import Block, Layout, array_over, layout_of
 
 PREPARED_GRAPHS = 128
 """How many graphs stay ready to launch."""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from effects.workers import Team
-from interpreters import neighbours
+from interpreters.distributed import transport
 
 
 def joined(size, timeout=20):
@@ -22,7 +22,7 @@ def joined(size, timeout=20):
             barrier.wait()
             return found
 
-        return neighbours.neighbours_of(Team(rank, size), share, timeout)
+        return transport.neighbours_of(Team(rank, size), share, timeout)
 
     with ThreadPoolExecutor(size) as pool:
         return list(pool.map(join, range(size)))
@@ -53,6 +53,6 @@ def test_a_silent_worker_and_an_ended_one_are_named():
 
 
 def test_another_users_socket_is_no_neighbour(monkeypatch):
-    other = neighbours.os.geteuid() + 1
-    monkeypatch.setattr(neighbours.os, "geteuid", lambda: other)
+    other = transport.os.geteuid() + 1
+    monkeypatch.setattr(transport.os, "geteuid", lambda: other)
     assert joined(3) == [None] * 3

@@ -26,8 +26,8 @@ from effects.process import (
     Warn,
 )
 from effects.program import Reply
-from interpreters import hub
-from interpreters.room import free_bytes
+from interpreters.system import hub
+from interpreters.system.free_memory import free_bytes
 
 
 @final

@@ -10,8 +10,8 @@ from effects.records import Performed
 from effects.storage import ExtendDraft, StorageEffect, WriteFile, WriteFolder
 from effects.transfers import plan_transfer
 from effects.workers import Merge
-from interpreters.memory import layout_of
-from interpreters.tensors import fetched_spans
+from interpreters.runtime.memory import layout_of
+from interpreters.runtime.tensors import fetched_spans
 
 
 def journalling(

@@ -8,10 +8,10 @@ from effects.arrays import Array
 from effects.devices import Placement, TransferPolicy
 from effects.errors import ToolchainUnavailable
 from effects.graph import DType, Graph, Value, ops
-from interpreters.engine import Engine
 from interpreters.reference.evaluator import evaluate
 from interpreters.refusal import Refusal
-from interpreters.tensors import Tensors
+from interpreters.runtime.engine import Engine
+from interpreters.runtime.tensors import Tensors
 
 _COUNT = 64
 

@@ -10,13 +10,13 @@ import torch
 
 from effects.devices import Cpu, Cuda, Device, Gpu, Rocm
 from effects.records import Finding
-from interpreters.cache import cache_folder, cached
-from interpreters.compiled import usable_cores
+from interpreters.backend.compiled_engine import usable_cores
+from interpreters.backend.kernel_cache import cache_folder, cached
 from interpreters.cpu.toolchain import find_compiler, host_instruction_sets
+from interpreters.dispatcher import open_engine
 from interpreters.gpu.engine import architecture_of, vendor_of
 from interpreters.gpu.toolchain import gpu_compiler
 from interpreters.refusal import Refusal
-from interpreters.session import open_engine
 
 
 def findings() -> Iterator[Finding]:

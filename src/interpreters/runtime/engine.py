@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias, final
 from attrs import frozen
 
 from effects.graph import Graph
-from interpreters.memory import Block, Memory
+from interpreters.runtime.memory import Block, Memory
 
 
 @final

@@ -16,11 +16,11 @@ from effects.interpreter import AnyEffect, Interpreter
 from effects.profile import EffectCost, KernelCost, Span
 from effects.program import Reply
 from interpreters.compiler import kernel as k
-from interpreters.gauge import Gauge, gauging
-from interpreters.journal import entry_for
+from interpreters.observers.effect_log import entry_for
+from interpreters.runtime.memory_meter import Gauge, gauging
 
 if TYPE_CHECKING:
-    from interpreters.compiled import Loaded
+    from interpreters.backend.compiled_engine import Loaded
     from interpreters.compiler.footprint import Footprint
     from interpreters.compiler.plan import Call, Plan
 

@@ -17,9 +17,9 @@ from effects.errors import TransferRejected
 from effects.graph import Graph
 from effects.transfers import plan_transfer
 from interpreters.compiler.plan import Address, Plan, Region, plan
-from interpreters.engine import Launch, Location
-from interpreters.memory import Block, Memory, Workspace
-from interpreters.profiler import Profiler
+from interpreters.observers.profiler import Profiler
+from interpreters.runtime.engine import Launch, Location
+from interpreters.runtime.memory import Block, Memory, Workspace
 
 T = TypeVar("T")
 

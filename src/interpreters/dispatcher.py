@@ -24,13 +24,13 @@ from effects.program import Reply
 from effects.sharding.stages import OTHER
 from effects.storage import StorageEffect
 from effects.workers import DEFAULT_TIMEOUT_SECONDS, Merge, WorkerEffect
-from interpreters import files
-from interpreters.engine import Engine
-from interpreters.locks import Locks
-from interpreters.process import Process
+from interpreters.distributed.collectives import Workers
 from interpreters.refusal import answered
-from interpreters.tensors import Tensors, prefixed
-from interpreters.workers import Workers
+from interpreters.runtime.engine import Engine
+from interpreters.runtime.tensors import Tensors, prefixed
+from interpreters.storage import files
+from interpreters.storage.locks import Locks
+from interpreters.system.process import Process
 
 if TYPE_CHECKING:
     from interpreters.data import Feeds

@@ -34,9 +34,9 @@ from effects.storage import (
     WriteFile,
     WriteFolder,
 )
-from interpreters.drafts import DraftFile, draft_in
-from interpreters.locks import Locks
 from interpreters.refusal import Refusal, answered
+from interpreters.storage.locks import Locks
+from interpreters.storage.partial_files import DraftFile, draft_in
 
 
 def perform(effect: StorageEffect, locks: Locks, *, dry: bool) -> Reply:

@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from typing import TypeAlias, final
 
 from effects.workers import Team
-from interpreters.memory import Bytes
+from interpreters.runtime.memory import Bytes
 
 Share: TypeAlias = Callable[[bytes], Sequence[bytes]]
 

@@ -1,0 +1,1 @@
+"""The interpreter of effects between the workers of a job."""

@@ -1,0 +1,1 @@
+"""Wrappers that watch an interpreter, and change none of its replies."""

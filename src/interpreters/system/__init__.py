@@ -1,0 +1,1 @@
+"""The interpreter of effects on the process, the machine and the model hub."""
