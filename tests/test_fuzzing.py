@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from returns.result import Failure, Success
 
 from spectralmc import llm, pricing
-from spectralmc.benchmarks.llm_shapes import GPT_OSS_20B
+from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B
 from spectralmc.llm import files, shards
 from spectralmc.llm.config import config_of
 from spectralmc.llm.reading import checked

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import spectralmc as smc
 from effects.devices import parse_device
-from spectralmc.proof.checking import DIGESTS, Verdict, output_digests
-from spectralmc.proof.suite import CASES
+from spectralmc.checks.proof.checking import DIGESTS, Verdict, output_digests
+from spectralmc.checks.proof.suite import CASES
 
 
 def compute(case, device):

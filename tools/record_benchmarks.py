@@ -9,7 +9,7 @@ import argparse
 import json
 from pathlib import Path
 
-from spectralmc.benchmarks.suite import DIGESTS
+from spectralmc.checks.benchmarks.suite import DIGESTS
 
 
 def merged(recorded, reports, replace):

@@ -49,13 +49,13 @@ if TYPE_CHECKING:
     from effects.program import program as program
     from spectralmc import errors as errors
     from spectralmc.profiling import profile as profile
-    from spectralmc.running import Failed as Failed
-    from spectralmc.running import dry_run as dry_run
-    from spectralmc.running import run as run
-    from spectralmc.running import unwrap as unwrap
+    from spectralmc.runs.checkpointer import Checkpoints as Checkpoints
     from spectralmc.runs.comparing import diff as diff
-    from spectralmc.runs.keeper import Checkpoints as Checkpoints
     from spectralmc.runs.verifying import verify as verify
+    from spectralmc.session import Failed as Failed
+    from spectralmc.session import dry_run as dry_run
+    from spectralmc.session import run as run
+    from spectralmc.session import unwrap as unwrap
     from spectralmc.training.calling import call as call
     from spectralmc.training.fitting import fit as fit
     from spectralmc.training.initialising import initialise as initialise
@@ -103,9 +103,9 @@ _NAMES_BY_MODULE = {
     "spectralmc.training.initialising": ["initialise"],
     "effects.data": ["Load", "Loader"],
     "spectralmc.profiling": ["profile"],
-    "spectralmc.running": ["Failed", "dry_run", "run", "unwrap"],
+    "spectralmc.session": ["Failed", "dry_run", "run", "unwrap"],
     "spectralmc.runs.comparing": ["diff"],
-    "spectralmc.runs.keeper": ["Checkpoints"],
+    "spectralmc.runs.checkpointer": ["Checkpoints"],
     "spectralmc.runs.verifying": ["verify"],
     "spectralmc.training.calling": ["call"],
     "spectralmc.training.fitting": ["fit"],

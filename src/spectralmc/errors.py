@@ -17,7 +17,7 @@ from effects.errors import (
 from effects.workers import WorkerLost
 from spectralmc.runs.driver import Interrupted
 from spectralmc.runs.encoding import Damaged
-from spectralmc.training.loop import NotFinite
+from spectralmc.runs.loop import NotFinite
 
 __all__ = [
     "Damaged",

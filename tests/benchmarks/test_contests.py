@@ -13,13 +13,13 @@ from torch import nn
 import spectralmc as smc
 from effects.arrays import digest
 from effects.graph import DType
-from spectralmc.benchmarks import examples, models, operations, paths, suite
-from spectralmc.benchmarks.batches import Listed, labelled
-from spectralmc.benchmarks.contest import Schedule, measure
-from spectralmc.benchmarks.data import built, uniform
-from spectralmc.benchmarks.peers import Mode, TensorTally, torch_device
-from spectralmc.benchmarks.results import Timing, Work
-from spectralmc.benchmarks.training import Sides, Task, training_row
+from spectralmc.checks.benchmarks import examples, models, operations, paths, suite
+from spectralmc.checks.benchmarks.batches import Listed, labelled
+from spectralmc.checks.benchmarks.contest import Schedule, measure
+from spectralmc.checks.benchmarks.data import built, uniform
+from spectralmc.checks.benchmarks.peers import Mode, TensorTally, torch_device
+from spectralmc.checks.benchmarks.results import Timing, Work
+from spectralmc.checks.benchmarks.training import Sides, Task, training_row
 from spectralmc.graphs import evaluate
 from spectralmc.pricing.paths import heston_paths
 

@@ -6,8 +6,8 @@ from torch import nn
 from typer.testing import CliRunner
 
 import spectralmc as smc
-from spectralmc.benchmarks.batches import labelled
-from spectralmc.benchmarks.data import built
+from spectralmc.checks.benchmarks.batches import labelled
+from spectralmc.checks.benchmarks.data import built
 from spectralmc.cli import app
 
 STEPS = 70

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 import spectralmc as smc
 from effects.arrays import digest
 from effects.program import pure
-from spectralmc.benchmarks import suite, tables
-from spectralmc.benchmarks.results import (
+from spectralmc.checks.benchmarks import suite, tables
+from spectralmc.checks.benchmarks.results import (
     Benchmark,
     Items,
     Limits,
@@ -21,10 +21,10 @@ from spectralmc.benchmarks.results import (
     Timing,
     Work,
 )
+from spectralmc.checks.proof import checking
+from spectralmc.checks.proof import suite as proof_suite
+from spectralmc.checks.validation import environment, nvidia
 from spectralmc.cli import app
-from spectralmc.proof import checking
-from spectralmc.proof import suite as proof_suite
-from spectralmc.validation import environment, nvidia
 
 TARGETS = Targets(speed=0.5, memory=1.25, seconds=2, cold_ready_seconds=60, warm_ready_seconds=10)
 AT_THE_TARGETS = Measurement(

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 import spectralmc as smc
 from effects.process import MeasureRoom
 from spectralmc import llm
-from spectralmc.benchmarks.llm_shapes import GPT_OSS_120B
+from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_120B
 from spectralmc.llm.folder import open_folder
 
 COMMIT = "ab" * 20

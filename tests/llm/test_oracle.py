@@ -18,8 +18,8 @@ from support import computed
 import spectralmc as smc
 from effects.graph import DType
 from spectralmc import llm
-from spectralmc.benchmarks.llm import seeded_state
-from spectralmc.benchmarks.llm_shapes import GPT_OSS_20B, GPT_OSS_120B, SMOLLM2, step_work
+from spectralmc.checks.benchmarks.llm import seeded_state
+from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B, GPT_OSS_120B, SMOLLM2, step_work
 from spectralmc.llm.config import config_of
 from spectralmc.llm.parts import part_sizes
 

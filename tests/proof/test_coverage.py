@@ -14,10 +14,10 @@ from effects.program import drive
 from interpreters.ahead_of_time import rehearsing
 from interpreters.cpu.toolchain import INSTRUCTION_SETS
 from interpreters.render import cpu, gpu
-from spectralmc.proof.case import Given
-from spectralmc.proof.numerics import distributions as distribution_checks
-from spectralmc.proof.numerics import every_function
-from spectralmc.proof.suite import CASES
+from spectralmc.checks.proof.case import Given
+from spectralmc.checks.proof.numerics import distributions as distribution_checks
+from spectralmc.checks.proof.numerics import every_function
+from spectralmc.checks.proof.suite import CASES
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from effects.numerics import functions
 from effects.program import pure
 from interpreters.cpu import engine
 from interpreters.cpu.toolchain import find_compiler
-from spectralmc.proof.checking import check
-from spectralmc.proof.suite import CASES
+from spectralmc.checks.proof.checking import check
+from spectralmc.checks.proof.suite import CASES
 
 WRAPPER = """#!{python} -IS
 import os, pathlib, sys

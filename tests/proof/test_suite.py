@@ -5,10 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 import spectralmc as smc
+from spectralmc.checks.proof import checking
+from spectralmc.checks.proof.checking import check, committed
+from spectralmc.checks.proof.suite import CASES
 from spectralmc.cli import app
-from spectralmc.proof import checking
-from spectralmc.proof.checking import check, committed
-from spectralmc.proof.suite import CASES
 
 SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
 SLOW_TO_COMPILE |= {"simulation", "pricer-figures", "gpt-oss"}

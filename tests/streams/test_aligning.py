@@ -10,8 +10,8 @@ import torch
 from support import assert_same_bytes
 
 import spectralmc as smc
-from spectralmc.benchmarks import streams as benchmark
-from spectralmc.proof.suite import CASES
+from spectralmc.checks.benchmarks import streams as benchmark
+from spectralmc.checks.proof.suite import CASES
 from spectralmc.streams import Stream, align, aligning, grid, stage
 
 ROOT = Path(__file__).parents[2]

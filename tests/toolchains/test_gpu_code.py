@@ -12,7 +12,7 @@ from effects.graph import Graph, ops
 from interpreters.backend.compiled_engine import usable_cores
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.gpu.vendors import vendor_for
-from spectralmc import compiling
+from spectralmc import cross_compilation
 from spectralmc.cli import app
 
 pytestmark = [pytest.mark.toolchains, pytest.mark.usefixtures("gpu_compilers")]
@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.toolchains, pytest.mark.usefixtures("gpu_compilers")]
 def compiled(architecture, *options):
     """The command's report, the code object of each module's source, and the kernels by name."""
     modules, kernels = {}, {}
-    real_code, real_plan = GpuCompiler.code, compiling.compile_plan
+    real_code, real_plan = GpuCompiler.code, cross_compilation.compile_plan
 
     def code(self, source, architecture):
         modules[source] = real_code(self, source, architecture)
@@ -35,7 +35,7 @@ def compiled(architecture, *options):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(GpuCompiler, "code", code)
-        patch.setattr(compiling, "compile_plan", compile_plan)
+        patch.setattr(cross_compilation, "compile_plan", compile_plan)
         command = ["prove", "--compile-for", architecture, "--json", *options]
         result = CliRunner().invoke(app, command, catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
@@ -112,5 +112,5 @@ def test_an_architecture_that_the_compiler_lacks_is_refused(architecture):
 
 def test_a_launch_that_is_too_large_for_rocm_is_refused():
     ends = ops.loop(3, [ops.iota(1 << 32)], lambda _, x: [x * x])
-    refused = compiling.compile_for(Infer(Graph.of({"ends": ends[0]})), "gfx942")
+    refused = cross_compilation.compile_for(Infer(Graph.of({"ends": ends[0]})), "gfx942")
     assert "4,294,967,296 threads, which is more than ROCm can launch" in str(refused.failure())

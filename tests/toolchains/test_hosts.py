@@ -5,9 +5,9 @@ from toolchains import emulated, installed
 
 import spectralmc as smc
 from interpreters.backend.compiled_engine import CompiledEngine
-from spectralmc import running
-from spectralmc.proof.checking import check
-from spectralmc.proof.suite import CASES
+from spectralmc import session
+from spectralmc.checks.proof.checking import check
+from spectralmc.checks.proof.suite import CASES
 
 pytestmark = [pytest.mark.toolchains, pytest.mark.parametrize("case", CASES)]
 
@@ -33,5 +33,5 @@ def test_instruction_set(case, name):
 
 def test_aarch64(case, server, monkeypatch):
     engine = CompiledEngine(emulated.EmulatedBackend(server))
-    monkeypatch.setattr(running, "open_engine", lambda _: engine)
+    monkeypatch.setattr(session, "open_engine", lambda _: engine)
     assert differing(case, smc.Cpu()) == []

@@ -19,8 +19,8 @@ from spectralmc.cli.output import Report, Status, refuse
 from spectralmc.units import aligned
 
 if TYPE_CHECKING:
-    from spectralmc.benchmarks.results import Result
-    from spectralmc.benchmarks.suite import Results
+    from spectralmc.checks.benchmarks.results import Result
+    from spectralmc.checks.benchmarks.suite import Results
 
 AllPeersOption: TypeAlias = Annotated[
     bool, typer.Option("--all-peers", help="Also time torch.compile, TF32 and bf16. This is slow.")
@@ -39,7 +39,7 @@ def bench(
 ) -> Report:
     """Time each workload beside stock PyTorch."""
     chosen = timed_device(device, threads, instruction_set)
-    from spectralmc.benchmarks import tables
+    from spectralmc.checks.benchmarks import tables
 
     results = benchmarked(names or [], chosen, all_peers)
     rows = [tables.cells(row, results.limits) for row in results.rows]
@@ -62,14 +62,14 @@ def timed_device(
     if isinstance(device, Reference):
         refuse("--device", "the reference interpreter defines results, and is too slow to time")
     from effects.program import pure
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
 
     unwrap(run(pure(None), device))  # an absent device is one refusal, not a failure of each row
     return device
 
 
 def benchmarked(prefixes: list[str], device: Device, all_peers: bool) -> Results:
-    from spectralmc.benchmarks.suite import benchmarks, run_all
+    from spectralmc.checks.benchmarks.suite import benchmarks, run_all
 
     known = benchmarks(device)
     for prefix in prefixes:

@@ -10,7 +10,7 @@ from effects.process import ReportProgress
 from effects.program import Action, Reply
 from spectralmc.cli.options import chosen_policy
 from spectralmc.cli.status_line import StatusLine
-from spectralmc.running import run, unwrap
+from spectralmc.session import run, unwrap
 
 T = TypeVar("T")
 

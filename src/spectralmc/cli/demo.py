@@ -34,8 +34,8 @@ def demo(
     """Train a Heston pricer, and set its prices beside published ones."""
     from spectralmc.cli.planning import planned
     from spectralmc.pricing.price_files import price_file
-    from spectralmc.running import unwrap
-    from spectralmc.runs.keeper import Checkpoints
+    from spectralmc.runs.checkpointer import Checkpoints
+    from spectralmc.session import unwrap
 
     run_file, published = EXAMPLES / "heston-quick.toml", EXAMPLES / "heston-published.csv"
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)

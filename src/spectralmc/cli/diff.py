@@ -17,8 +17,8 @@ def diff(
 ) -> Report:
     """Name the first step and tensor where two runs part."""
     from effects.devices import Reference
-    from spectralmc.running import run, unwrap
     from spectralmc.runs import comparing
+    from spectralmc.session import run, unwrap
 
     found = unwrap(run(comparing.diff(first, second), Reference()))
     if found.step is None:

@@ -9,7 +9,7 @@ from spectralmc.cli.output import Report
 
 def doctor() -> Report:
     """List the devices and toolchains, and say how to mend what is missing."""
-    from spectralmc.running import survey
+    from spectralmc.session import survey
 
     findings = survey()
     width = max(len(finding.subject) for finding in findings)

@@ -72,7 +72,7 @@ def generate(
     from spectralmc.cli.computing import computed
     from spectralmc.llm.files import completion_fields
     from spectralmc.llm.reading import read_text
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
     defaults = chosen_defaults(
@@ -136,7 +136,7 @@ def chat(
     from spectralmc.llm.files import completion_fields
     from spectralmc.llm.generating import load_for_chat
     from spectralmc.llm.jobs import joined_digest
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
 
     chosen, policy = chosen_device(device, threads, instruction_set), chosen_policy(require_gpu)
     defaults = chosen_defaults(

@@ -76,7 +76,7 @@ def chosen_defaults(
     from spectralmc.llm.reading import checked
     from spectralmc.llm.requests import DEFAULT_DATE, Chat
     from spectralmc.llm.sampling import Sampling, plain_sampling
-    from spectralmc.running import unwrap
+    from spectralmc.session import unwrap
 
     asked = Sampling(**sampling)  # type: ignore[arg-type]
     settings = unwrap(checked("the options", lambda: plain_sampling(asked)))

@@ -51,7 +51,7 @@ _JSON_OPTION = inspect.Parameter(
 def reporting(command: Callable[..., Report]) -> Callable[..., None]:
     @functools.wraps(command)
     def reported(*, as_json: bool, **options: Any) -> None:
-        from spectralmc.running import Failed
+        from spectralmc.session import Failed
 
         try:
             if clash := overwritten(options):
@@ -94,6 +94,6 @@ def complain(error: object) -> dict[str, object]:
 
 
 def refuse(subject: str, reason: str) -> NoReturn:
-    from spectralmc.running import Failed
+    from spectralmc.session import Failed
 
     raise Failed(InvalidInput(subject, reason))

@@ -16,8 +16,8 @@ from spectralmc.cli.launching import is_first_worker, own_device
 from spectralmc.cli.options import InstructionSet, chosen_device, chosen_policy
 from spectralmc.cli.progress import training_progress
 from spectralmc.pricing.run_file import read_run_file
-from spectralmc.running import dry_run, run, unwrap
-from spectralmc.runs.keeper import Checkpoints
+from spectralmc.runs.checkpointer import Checkpoints
+from spectralmc.session import dry_run, run, unwrap
 
 T = TypeVar("T")
 

@@ -29,7 +29,7 @@ def profiled_into(path: Path | None) -> Iterator[None]:
     from effects.devices import Reference
     from effects.storage import CheckWritable, WriteFile
     from spectralmc.profiling import profile
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
 
     unwrap(run(CheckWritable(path, folder=False), Reference()))
     with profile() as found:

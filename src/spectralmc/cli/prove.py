@@ -38,7 +38,7 @@ def prove(
     ] = None,
 ) -> Report:
     """Check that a device gives the committed bits."""
-    from spectralmc.proof.suite import CASES
+    from spectralmc.checks.proof.suite import CASES
 
     if unknown := [name for name in case or () if name not in CASES]:
         refuse("--case", f"there is no {unknown[0]!r}; the cases are {', '.join(CASES)}")
@@ -56,8 +56,8 @@ def _progress(case: str, outcome: str, start: float) -> None:
 
 
 def _checked(cases: list[str], device: Device, policy: ComputePolicy) -> Report:
-    from spectralmc.proof.checking import check
-    from spectralmc.running import run, unwrap
+    from spectralmc.checks.proof.checking import check
+    from spectralmc.session import run, unwrap
 
     found, differences = {}, []
     for case in cases:
@@ -101,9 +101,9 @@ def _checked(cases: list[str], device: Device, policy: ComputePolicy) -> Report:
 
 
 def _compiled(cases: list[str], architecture: str) -> Report:
-    from spectralmc.compiling import compile_for
-    from spectralmc.proof.suite import CASES
-    from spectralmc.running import unwrap
+    from spectralmc.checks.proof.suite import CASES
+    from spectralmc.cross_compilation import compile_for
+    from spectralmc.session import unwrap
 
     kernels: set[str] = set()
     for case in cases:

@@ -48,7 +48,7 @@ def score(
     from spectralmc.llm.files import passages_in
     from spectralmc.llm.jobs import joined_digest
     from spectralmc.llm.reading import checked, read_text
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
     from spectralmc.units import aligned
 
     chosen = chosen_device(device, threads, instruction_set)
@@ -97,7 +97,7 @@ def decode(
     from spectralmc import llm
     from spectralmc.llm.files import ids_in
     from spectralmc.llm.reading import checked, read_text
-    from spectralmc.running import run, unwrap
+    from spectralmc.session import run, unwrap
 
     host = Reference()  # nothing is computed, so no compiler is needed
     text = unwrap(run(read_text(file), host))

@@ -55,8 +55,8 @@ def train(
 ) -> Report:
     """Train a pricer on simulated paths."""
     from spectralmc.cli.planning import planned
-    from spectralmc.running import Failed
-    from spectralmc.runs.keeper import DEFAULT_INTERVAL, DEFAULT_KEPT, Checkpoints
+    from spectralmc.runs.checkpointer import DEFAULT_INTERVAL, DEFAULT_KEPT, Checkpoints
+    from spectralmc.session import Failed
 
     plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
     plan = evolve(plan, worker_timeout=worker_timeout or plan.worker_timeout)

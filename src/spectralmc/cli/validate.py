@@ -13,7 +13,7 @@ from spectralmc.cli.options import DeviceOption, InstructionSetOption, ThreadsOp
 from spectralmc.cli.output import Report, Status
 
 if TYPE_CHECKING:
-    from spectralmc.validation.report import Proved
+    from spectralmc.checks.validation.report import Proved
 
 
 def validate(
@@ -27,11 +27,11 @@ def validate(
     chosen = timed_device(device, threads, instruction_set)
     from effects.devices import Reference
     from effects.storage import CheckWritable, WriteFile
-    from spectralmc.proof.suite import CASES
-    from spectralmc.running import run, unwrap
-    from spectralmc.validation.environment import environment
-    from spectralmc.validation.nvidia import tool_results
-    from spectralmc.validation.report import Validation
+    from spectralmc.checks.proof.suite import CASES
+    from spectralmc.checks.validation.environment import environment
+    from spectralmc.checks.validation.nvidia import tool_results
+    from spectralmc.checks.validation.report import Validation
+    from spectralmc.session import run, unwrap
 
     unwrap(run(CheckWritable(out, folder=False), Reference()))
     found = Validation(
@@ -49,10 +49,10 @@ def validate(
 
 
 def _proved(case: str, device: Device) -> Proved:
-    from spectralmc.benchmarks.contest import in_one_line
-    from spectralmc.proof.checking import check
-    from spectralmc.running import run, unwrap
-    from spectralmc.validation.report import Proved
+    from spectralmc.checks.benchmarks.contest import in_one_line
+    from spectralmc.checks.proof.checking import check
+    from spectralmc.checks.validation.report import Proved
+    from spectralmc.session import run, unwrap
 
     try:
         verdict = unwrap(run(check(case), device))

@@ -36,8 +36,8 @@ def verify(
 ) -> Report:
     """Check a run folder's files, and replay the run."""
     from spectralmc.cli.progress import training_progress
-    from spectralmc.running import run, unwrap
     from spectralmc.runs import verifying
+    from spectralmc.session import run, unwrap
 
     chosen = chosen_device("reference" if files_only else device, threads, instruction_set)
     checking = verifying.verify(run_folder, start=start, stop=stop, replay=not files_only)

@@ -31,14 +31,14 @@ from spectralmc.pricing.pricer import (
 from spectralmc.pricing.run_file import parse_settings
 from spectralmc.pricing.settings import Settings, TrainingSettings
 from spectralmc.runs.checkpoint import Identity
+from spectralmc.runs.checkpointer import Checkpoints
 from spectralmc.runs.driver import Job, carry_out
 from spectralmc.runs.encoding import as_json
-from spectralmc.runs.keeper import Checkpoints
+from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.recipe import Recipe
 from spectralmc.runs.snapshot import Snapshot
+from spectralmc.runs.step import training_step
 from spectralmc.training.calling import ModelError, counters
-from spectralmc.training.loop import NotFinite
-from spectralmc.training.step import training_step
 
 _BY_CONTRACT = ("argument/0", "argument/1", "argument/3", "argument/4")
 """Of `spectral_loss`: all but the frequencies."""

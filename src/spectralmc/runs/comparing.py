@@ -10,8 +10,8 @@ from attrs import frozen
 
 from effects.program import Steps, program
 from spectralmc.runs.checkpoint import Checkpoint
+from spectralmc.runs.checkpointer import changes
 from spectralmc.runs.folder import ReadError, kept_steps, read_checkpoint
-from spectralmc.runs.keeper import changes
 from spectralmc.runs.snapshot import WEIGHTS, differing_tensors, first_difference
 
 

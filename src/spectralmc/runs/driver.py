@@ -17,15 +17,15 @@ from effects.process import Describe, HoldSignals, MetricsCallback, ReportLosses
 from effects.program import Action, Steps, attempt, fail, program
 from effects.workers import Join, Share, Team, WorkerLost
 from spectralmc.runs.checkpoint import Checkpoint, Identity
+from spectralmc.runs.checkpointer import Checkpoints, Keeper
 from spectralmc.runs.encoding import digest_of_json
 from spectralmc.runs.feeding import Feeder, FeedError, RecipeMaker
 from spectralmc.runs.folder import ReadError
-from spectralmc.runs.keeper import Checkpoints, Keeper
+from spectralmc.runs.loop import NotFinite, StepError, Work, advance
 from spectralmc.runs.recipe import digest_of_recipes
 from spectralmc.runs.resuming import resumed
 from spectralmc.runs.snapshot import Link, Snapshot
-from spectralmc.training.loop import NotFinite, StepError, Work, advance
-from spectralmc.training.step import RING, empty_rings, without_rings
+from spectralmc.runs.step import RING, empty_rings, without_rings
 
 _LONG_STEP_ELEMENTS = 1 << 30
 _SHORT_STEPS_A_LOOK = 16

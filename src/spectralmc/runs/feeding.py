@@ -28,10 +28,10 @@ from effects.sharding.stages import (
     swaps_whole,
 )
 from effects.workers import AllGather, AllToAll, Merge, Team, TeamError
+from spectralmc.runs.loop import Work
 from spectralmc.runs.recipe import Recipe
 from spectralmc.runs.snapshot import Snapshot, batch_mark
-from spectralmc.training.loop import Work
-from spectralmc.training.step import RING, TABLE
+from spectralmc.runs.step import RING, TABLE
 
 _MOST_REPEATED = 1.25
 """How many times its share of the work a shard may do without a warning."""

@@ -11,9 +11,9 @@ from effects.process import Warn
 from effects.program import Steps, attempt, fail, program, require
 from effects.workers import Join, Share, WorkerLost
 from spectralmc.runs.checkpoint import Checkpoint, Identity, checkpoint_files, checkpoint_from
+from spectralmc.runs.checkpointer import Checkpoints, Keeper, changes
 from spectralmc.runs.encoding import bytes_array, tensor_bytes, tensors_in
 from spectralmc.runs.folder import ReadError
-from spectralmc.runs.keeper import Checkpoints, Keeper, changes
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, batch_mark, differing_tensors, named
 
 _BATCHES_LOOKED_AT = 16

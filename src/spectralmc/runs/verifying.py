@@ -29,8 +29,8 @@ from spectralmc.runs.folder import (
     read_bytes,
     read_checkpoint,
 )
+from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.snapshot import Link, Snapshot, differing_tensors, first_difference
-from spectralmc.training.loop import NotFinite
 
 VerifyError: TypeAlias = ReadError | FeedError | WorkerLost
 

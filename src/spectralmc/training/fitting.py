@@ -21,15 +21,15 @@ from effects.program import Steps, attempt, fail, program, require
 from effects.sharding.splitting import split
 from effects.sharding.stages import MOST_SHARDS, is_shard_count
 from spectralmc.runs.checkpoint import Identity
+from spectralmc.runs.checkpointer import Checkpoints
 from spectralmc.runs.driver import Job, RunError, carry_out
 from spectralmc.runs.encoding import as_json
-from spectralmc.runs.keeper import Checkpoints
+from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.recipe import Recipe
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
+from spectralmc.runs.step import trained_names, training_step
 from spectralmc.training.calling import counters
-from spectralmc.training.loop import NotFinite
 from spectralmc.training.objective import Augmentation, Loss, Objective
-from spectralmc.training.step import trained_names, training_step
 from spectralmc.training.trained import Trained, continued, trained_from
 
 WORKLOAD = "fit"

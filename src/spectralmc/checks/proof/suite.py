@@ -1,0 +1,51 @@
+"""The cases, from primitives to whole runs, so that the first to differ is nearest the cause.
+
+To add one, list it here and run `tools/make_digests.py NAME`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from spectralmc.checks.proof import (
+    llm,
+    movement,
+    numerics,
+    orders,
+    pointwise,
+    pricers,
+    runs,
+    simulation,
+    streams,
+)
+from spectralmc.checks.proof.case import Case, graph_case
+from spectralmc.checks.proof.inputs import FLOATS
+
+CASES: Mapping[str, Case] = {
+    "float-arithmetic": graph_case(pointwise.float_arithmetic),
+    "integer-arithmetic": graph_case(pointwise.integer_arithmetic),
+    "scalar-arithmetic": pointwise.scalar_arithmetic(),
+    "conversions": graph_case(pointwise.conversions),
+    "copies": graph_case(movement.copies),
+    "scatters": graph_case(movement.scatters),
+    "loops": graph_case(movement.loops),
+    "sorts": graph_case(movement.sorts),
+    "folds": graph_case(orders.folds),
+    "rows": graph_case(orders.rows),
+    "scans": graph_case(orders.scans),
+    **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
+    "products-unusual": graph_case(orders.unusual_products),
+    "products-sparing": graph_case(orders.sparing_products),
+    "state-in-place": movement.state_in_place(),
+    **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
+    "generators": graph_case(numerics.generators),
+    "distributions": graph_case(numerics.distributions),
+    "mlp": runs.mlp(),
+    "mlp-sharded": runs.mlp(shards=4),
+    "heston": runs.heston(),
+    "simulation": simulation.simulation(),
+    "pricer-figures": pricers.pricer_figures(),
+    "gpt-oss": llm.gpt_oss(),
+    "streams": streams.aligned_episodes(),
+}
