@@ -9,9 +9,9 @@ from effects.arrays import Array
 from effects.graph import DType, Graph, ops
 from spectralmc import pricing
 from spectralmc.graphs import evaluate
-from spectralmc.pricing.batches import batch, fixed_tables
-from spectralmc.pricing.pricer import types_of
-from spectralmc.pricing.run_file import parse_run_file
+from spectralmc.pricing.network.pricer import types_of
+from spectralmc.pricing.settings.run_file import parse_run_file
+from spectralmc.pricing.training.targets import batch, fixed_tables
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PUBLISHED = EXAMPLES / "heston-published.csv"

@@ -15,8 +15,8 @@ from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B
 from spectralmc.llm import files, shards
 from spectralmc.llm.config import config_of
 from spectralmc.llm.reading import checked
-from spectralmc.pricing.fields import recorded
-from spectralmc.pricing.run_file import parse_run_file, parse_settings
+from spectralmc.pricing.settings.fields import recorded
+from spectralmc.pricing.settings.run_file import parse_run_file, parse_settings
 from spectralmc.runs.checkpoint import RECORD, checkpoint_from
 from spectralmc.runs.encoding import sealed, unsealed
 

@@ -21,7 +21,7 @@ from spectralmc.checks.benchmarks.peers import Mode, TensorTally, torch_device
 from spectralmc.checks.benchmarks.results import Timing, Work
 from spectralmc.checks.benchmarks.training import Sides, Task, training_row
 from spectralmc.graphs import evaluate
-from spectralmc.pricing.paths import heston_paths
+from spectralmc.pricing.paths.pseudo_random import heston_paths
 
 HOST = torch.device("cpu")
 TASK = Task(

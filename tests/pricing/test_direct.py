@@ -11,7 +11,7 @@ from support import assert_same_bytes
 
 import spectralmc as smc
 from spectralmc.pricing import simulate
-from spectralmc.pricing.simulation import estimator, launching
+from spectralmc.pricing.simulation import estimator, launches
 
 MARKET = {"type": "call", "spot": 100.0, "rate": 0.04, "dividend": 0.01, "expiry": 0.75}
 GBM = {**MARKET, "strike": 100.0, "sigma": 0.2}
@@ -61,7 +61,7 @@ def test_the_size_of_a_launch_changes_no_bit(run, monkeypatch):
     pricing = simulate("gbm", {**GBM, "strike": [100.0, 300.0]}, paths=3 * 8192)
     usual = run(pricing)
     for name in ("_CPU_LAUNCH", "_GPU_LAUNCH"):
-        monkeypatch.setattr(launching, name, (1 << 12, 7))
+        monkeypatch.setattr(launches, name, (1 << 12, 7))
     assert run(pricing).digest == usual.digest
     assert smc.unwrap(smc.run(pricing, smc.Reference())).digest == usual.digest
 

@@ -12,12 +12,13 @@ from support import computed
 import spectralmc as smc
 from effects.graph import ops
 from spectralmc import pricing
-from spectralmc.pricing import box, simulate
-from spectralmc.pricing.contracts import from_columns, inside_box
+from spectralmc.pricing import simulate
+from spectralmc.pricing.inputs.contracts import from_columns, inside_box
 from spectralmc.pricing.models import MODELS, jumps
 from spectralmc.pricing.models.average import Averaged
-from spectralmc.pricing.noise import bridged
-from spectralmc.pricing.settings import objections
+from spectralmc.pricing.paths.noise import bridged
+from spectralmc.pricing.settings import box
+from spectralmc.pricing.settings.run import objections
 
 MARKET = {"type": "call", "spot": 1.0, "rate": 0.0, "dividend": 0.0}
 HESTON = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 0.5, "rho": -0.7}

@@ -13,11 +13,11 @@ from effects.sharding.stages import multiplications, staged
 from spectralmc import pricing
 from spectralmc.graphs import evaluate
 from spectralmc.pricing import NetworkSettings
-from spectralmc.pricing.inference import mixture, weight_types
-from spectralmc.pricing.initial import initial_weights
-from spectralmc.pricing.layers import ComplexBatchNorm, ComplexLinear, ModRelu, ZRelu
-from spectralmc.pricing.network import build_network
-from spectralmc.pricing.pricer import as_inputs
+from spectralmc.pricing.network.inference import mixture, weight_types
+from spectralmc.pricing.network.initial_weights import initial_weights
+from spectralmc.pricing.network.layers import ComplexBatchNorm, ComplexLinear, ModRelu, ZRelu
+from spectralmc.pricing.network.mixture import build_network
+from spectralmc.pricing.network.pricer import as_inputs
 from spectralmc.runs.folder import read_newest
 
 VARIANTS = {

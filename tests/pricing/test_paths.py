@@ -4,7 +4,7 @@ import pytest
 import spectralmc as smc
 from effects.graph import DType
 from spectralmc.graphs import evaluate
-from spectralmc.pricing.paths import heston_paths
+from spectralmc.pricing.paths.pseudo_random import heston_paths
 
 FANG_OOSTERLEE = {"v0": 0.0175, "kappa": 1.5768, "theta": 0.0398, "xi": 0.5751, "rho": -0.5711}
 ANDERSEN = {"v0": 0.04, "kappa": 0.5, "theta": 0.04, "xi": 1.0, "rho": -0.9}

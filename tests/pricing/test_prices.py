@@ -7,7 +7,7 @@ from support import assert_same_bytes
 
 import spectralmc as smc
 from spectralmc import pricing
-from spectralmc.pricing.price_files import price_file
+from spectralmc.pricing.valuation.files import price_file
 
 POINT = {"v0": 0.04, "kappa": 4, "theta": 0.25, "xi": 1, "rho": -0.5, "expiry": 1}
 CONTRACT = {"type": "call", "spot": 100, "strike": 90, "rate": 0.01, "dividend": 0.02, **POINT}

@@ -4,7 +4,7 @@ from pricing_support import EXAMPLES, SMALL, SMALL_RUN
 
 import spectralmc as smc
 from spectralmc import pricing
-from spectralmc.pricing.run_file import Execution, parse_run_file
+from spectralmc.pricing.settings.run_file import Execution, parse_run_file
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)

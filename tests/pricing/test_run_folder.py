@@ -8,7 +8,7 @@ from support import assert_same_bytes
 
 import spectralmc as smc
 from spectralmc import pricing
-from spectralmc.pricing.pricer import blank_network
+from spectralmc.pricing.network.pricer import blank_network
 
 
 @pytest.fixture(scope="module")

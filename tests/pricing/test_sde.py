@@ -16,7 +16,7 @@ from effects.graph import DType
 from spectralmc import pricing
 from spectralmc.pricing import sde, simulate
 from spectralmc.pricing.models.formulas import evaluated
-from spectralmc.pricing.run_file import parse_settings
+from spectralmc.pricing.settings.run_file import parse_settings
 
 MARKET = {"type": "call", "spot": 1.0, "rate": 0.0, "dividend": 0.0, "expiry": 1.0}
 STRIKES = np.array([0.6, 1.0, 1.4])

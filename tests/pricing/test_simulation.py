@@ -6,10 +6,12 @@ from pricing_support import SMALL, batch_of
 from support import assert_same_bytes, computed
 
 import spectralmc as smc
-from spectralmc.pricing import SimulationSettings, box, spectrum
+from spectralmc.pricing import SimulationSettings
 from spectralmc.pricing.models import MODELS
-from spectralmc.pricing.noise import bridge_weights
-from spectralmc.pricing.settings import objections
+from spectralmc.pricing.paths.noise import bridge_weights
+from spectralmc.pricing.settings import box
+from spectralmc.pricing.settings.run import objections
+from spectralmc.pricing.training import spectrum
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 32])

@@ -33,7 +33,7 @@ def demo(
 ) -> Report:
     """Train a Heston pricer, and set its prices beside published ones."""
     from spectralmc.cli.planning import planned
-    from spectralmc.pricing.price_files import price_file
+    from spectralmc.pricing.valuation.files import price_file
     from spectralmc.runs.checkpointer import Checkpoints
     from spectralmc.session import unwrap
 

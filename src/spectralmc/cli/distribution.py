@@ -39,8 +39,8 @@ def distribution(
 ) -> Report:
     """Give the underlying's moments, density, quantiles, value at risk and expected shortfall."""
     from spectralmc.cli.computing import computed
-    from spectralmc.pricing.distributions import LEAST_PROBABILITY
-    from spectralmc.pricing.price_files import answer_into, distribution_file
+    from spectralmc.pricing.valuation.distributions import LEAST_PROBABILITY
+    from spectralmc.pricing.valuation.files import answer_into, distribution_file
 
     chosen = chosen_device(device, threads, instruction_set)
     if probability is not None and not LEAST_PROBABILITY <= probability <= 1 - LEAST_PROBABILITY:

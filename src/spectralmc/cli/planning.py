@@ -15,7 +15,7 @@ from spectralmc import pricing
 from spectralmc.cli.launching import is_first_worker, own_device
 from spectralmc.cli.options import InstructionSet, chosen_device, chosen_policy
 from spectralmc.cli.progress import training_progress
-from spectralmc.pricing.run_file import read_run_file
+from spectralmc.pricing.settings.run_file import read_run_file
 from spectralmc.runs.checkpointer import Checkpoints
 from spectralmc.session import dry_run, run, unwrap
 

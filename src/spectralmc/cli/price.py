@@ -51,8 +51,8 @@ def price(
 ) -> Report:
     """Price a table of options with a trained pricer."""
     from spectralmc.cli.computing import computed
-    from spectralmc.pricing.price_files import answer_into, price_file
     from spectralmc.pricing.simulation import DEFAULT_PATHS
+    from spectralmc.pricing.valuation.files import answer_into, price_file
 
     chosen = chosen_device(device, threads, instruction_set)
     if not simulate_outside and (paths, seed) != (None, None):

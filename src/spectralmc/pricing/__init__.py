@@ -4,21 +4,21 @@ Each function gives a program for `spectralmc.run`. torch is imported only once 
 so that a bad run file is refused at once.
 """
 
-from spectralmc.pricing.analysis import analyse
 from spectralmc.pricing.calibration.fitting import Calibration, calibrate
-from spectralmc.pricing.distributions import distribution
 from spectralmc.pricing.models.sde import Sde, sde
-from spectralmc.pricing.pricer import Pricer, load
-from spectralmc.pricing.prices import price
-from spectralmc.pricing.run_file import read_settings
-from spectralmc.pricing.settings import (
+from spectralmc.pricing.network.pricer import Pricer, load
+from spectralmc.pricing.settings.run import (
     NetworkSettings,
     Settings,
     SimulationSettings,
     TrainingSettings,
 )
+from spectralmc.pricing.settings.run_file import read_settings
 from spectralmc.pricing.simulation import Estimates, simulate
-from spectralmc.pricing.training import train
+from spectralmc.pricing.training.trainer import train
+from spectralmc.pricing.valuation.analysis import analyse
+from spectralmc.pricing.valuation.distributions import distribution
+from spectralmc.pricing.valuation.prices import price
 
 __all__ = [
     "Calibration",

@@ -20,7 +20,7 @@ from spectralmc.checks.benchmarks.operations import repeated
 from spectralmc.checks.benchmarks.peers import Mode, Peer, Step, compiled_if
 from spectralmc.checks.benchmarks.results import Benchmark, Targets, Work
 from spectralmc.pricing.models.heston import CRITICAL_PSI
-from spectralmc.pricing.paths import WORDS_A_DRAW, heston_paths
+from spectralmc.pricing.paths.pseudo_random import WORDS_A_DRAW, heston_paths
 
 Scheme = Literal["qe", "euler"]
 

@@ -17,13 +17,13 @@ from effects.devices import Device, Gpu
 from effects.program import Action
 from spectralmc import pricing
 from spectralmc.checks.benchmarks.results import Benchmark, Items, Measurement, Targets, Timing
-from spectralmc.pricing.contracts import Contracts
-from spectralmc.pricing.prices import figures_of
+from spectralmc.pricing.inputs.contracts import Contracts
 from spectralmc.pricing.report.findings import BASIS_POINTS, SCORES
 from spectralmc.pricing.report.smiles import random_places, smiles_at
-from spectralmc.pricing.settings import model_of
+from spectralmc.pricing.settings.run import model_of
 from spectralmc.pricing.simulation import simulated
-from spectralmc.pricing.sums import root_mean_square
+from spectralmc.pricing.valuation.prices import figures_of
+from spectralmc.pricing.valuation.sums import root_mean_square
 from spectralmc.profiling import metering
 from spectralmc.session import run, unwrap
 

@@ -11,8 +11,8 @@ from effects.compute import Initialise
 from effects.numerics.philox import Key
 from effects.program import Steps, attempt, program
 from spectralmc import pricing
-from spectralmc.pricing.initial import initial_weights
-from spectralmc.pricing.pricer import types_of
+from spectralmc.pricing.network.initial_weights import initial_weights
+from spectralmc.pricing.network.pricer import types_of
 from spectralmc.training.calling import ModelError
 
 _POINT = {"v0": 0.04, "kappa": 1.5, "theta": 0.05, "xi": 0.6, "rho": -0.5}

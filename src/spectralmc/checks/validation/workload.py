@@ -18,7 +18,7 @@ from spectralmc.checks.benchmarks.data import uniform
 from spectralmc.checks.benchmarks.paths import PARAMETERS, TIME_STEPS
 from spectralmc.checks.proof.suite import CASES
 from spectralmc.graphs import evaluate
-from spectralmc.pricing.paths import heston_paths
+from spectralmc.pricing.paths.pseudo_random import heston_paths
 from spectralmc.profiling import profile
 from spectralmc.session import run, unwrap
 

@@ -12,8 +12,8 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.cells import Cells, Columns, Words, cells_of_columns
-from spectralmc.pricing.contracts import PAYOFFS, SIGNS, Rule, first_broken
+from spectralmc.pricing.inputs.cells import Cells, Columns, Words, cells_of_columns
+from spectralmc.pricing.inputs.contracts import PAYOFFS, SIGNS, Rule, first_broken
 from spectralmc.pricing.models.interface import EXPIRY
 from spectralmc.tables.table import Column
 

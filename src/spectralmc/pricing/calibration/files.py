@@ -14,8 +14,8 @@ from effects.program import Action, Steps, fail, program, pure, require
 from effects.storage import CheckWritable, ReadFile, write_pieces
 from spectralmc.pricing.calibration.chain import OPTIONAL, REQUIRED, Chain, checked_chain
 from spectralmc.pricing.calibration.fitting import Calibration, calibration_of
-from spectralmc.pricing.cells import Cells, Words, among, cells_of_table
-from spectralmc.pricing.pricer import load
+from spectralmc.pricing.inputs.cells import Cells, Words, among, cells_of_table
+from spectralmc.pricing.network.pricer import load
 from spectralmc.tables import Table, parse_table
 from spectralmc.training.calling import ModelError
 

@@ -22,10 +22,10 @@ from spectralmc.pricing.calibration.least_squares import (
 )
 from spectralmc.pricing.calibration.screening import Reason, Screened, screened, volatilities
 from spectralmc.pricing.calibration.surface import surface_of
-from spectralmc.pricing.cells import Columns
-from spectralmc.pricing.pricer import Pricer
-from spectralmc.pricing.settings import model_of
-from spectralmc.pricing.sums import median, root_mean_square
+from spectralmc.pricing.inputs.cells import Columns
+from spectralmc.pricing.network.pricer import Pricer
+from spectralmc.pricing.settings.run import model_of
+from spectralmc.pricing.valuation.sums import median, root_mean_square
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

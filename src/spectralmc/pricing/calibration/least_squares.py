@@ -12,7 +12,7 @@ from typing import TypeAlias, TypeVar, final
 from attrs import frozen
 
 from effects.program import Action, Steps, program
-from spectralmc.pricing.sums import total
+from spectralmc.pricing.valuation.sums import total
 from spectralmc.tables.table import Column
 
 E = TypeVar("E")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from spectralmc.pricing.sums import median, total
+from spectralmc.pricing.valuation.sums import median, total
 from spectralmc.tables.table import Column
 
 LEAST_PAIRS = 3

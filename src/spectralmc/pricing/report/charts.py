@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from spectralmc.pricing.box import axes
 from spectralmc.pricing.models.interface import Scale
 from spectralmc.pricing.report.findings import FINE_SCORES, SCORES, Findings
 from spectralmc.pricing.report.smiles import free_axes
-from spectralmc.pricing.settings import model_of
+from spectralmc.pricing.settings.box import axes
+from spectralmc.pricing.settings.run import model_of
 
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#6b7280"
 BY_EXPIRY = ("#d9730d", "#2a9d6f", "#2563a8", "#7b3f9e")

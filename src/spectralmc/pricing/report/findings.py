@@ -12,15 +12,15 @@ from attrs import frozen
 
 from effects.arrays import Array, digest
 from effects.program import Steps, program
-from spectralmc.pricing.analysis import implied_vols
-from spectralmc.pricing.distributions import distribution
-from spectralmc.pricing.pricer import Pricer
-from spectralmc.pricing.prices import figures_of
+from spectralmc.pricing.network.pricer import Pricer
 from spectralmc.pricing.report import smiles
 from spectralmc.pricing.report.smiles import Smiles
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.simulation import simulated
-from spectralmc.pricing.sums import root_mean_square
+from spectralmc.pricing.valuation.analysis import implied_vols
+from spectralmc.pricing.valuation.distributions import distribution
+from spectralmc.pricing.valuation.prices import figures_of
+from spectralmc.pricing.valuation.sums import root_mean_square
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError, call
 

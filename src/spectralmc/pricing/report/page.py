@@ -9,11 +9,11 @@ from html import escape
 import numpy as np
 from matplotlib.figure import Figure
 
-from spectralmc.pricing.box import axes
 from spectralmc.pricing.report import charts
 from spectralmc.pricing.report.findings import BASIS_POINTS, LEAST_PRICE, SCORES, Findings
 from spectralmc.pricing.report.smiles import free_axes
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.settings.box import axes
+from spectralmc.pricing.settings.run import Settings, model_of
 
 WORST_CORNERS = 6
 

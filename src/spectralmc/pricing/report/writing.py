@@ -7,9 +7,9 @@ from pathlib import PurePath
 from effects.program import Steps, program, require
 from effects.storage import CheckWritable, WriteFile
 from spectralmc.extras import installed
-from spectralmc.pricing.price_files import FileError
-from spectralmc.pricing.pricer import load
+from spectralmc.pricing.network.pricer import load
 from spectralmc.pricing.report.findings import Findings, findings_of
+from spectralmc.pricing.valuation.files import FileError
 
 
 @program

@@ -17,11 +17,11 @@ from effects.graph import DType, Graph, Value, ops
 from effects.numerics.functions import exp, expm1, log, normal_cdf
 from effects.numerics.philox import Key, normal_from_bits, random_words
 from effects.numerics.sobol import scrambled, sobol_bits
-from spectralmc.pricing.batches import Stream, run_key
-from spectralmc.pricing.contracts import model_columns
-from spectralmc.pricing.market import discounted_forward, point_of
+from spectralmc.pricing.inputs.contracts import model_columns
+from spectralmc.pricing.inputs.market import discounted_forward, point_of
 from spectralmc.pricing.models.interface import Gaussian, Model
-from spectralmc.pricing.noise import Layout, Noise, sobol_points
+from spectralmc.pricing.paths.noise import Layout, Noise, sobol_points
+from spectralmc.pricing.training.targets import Stream, run_key
 
 BLOCK_POINTS = 64
 BLOCK_PATHS = 2 * BLOCK_POINTS

@@ -12,7 +12,7 @@ import operator
 
 import numpy as np
 
-from spectralmc.pricing.simulation.launching import Floats
+from spectralmc.pricing.simulation.launches import Floats
 from spectralmc.tables.table import Column
 
 SEQUENCES = 32

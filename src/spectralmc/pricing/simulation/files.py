@@ -7,11 +7,11 @@ from pathlib import PurePath
 from effects.errors import StorageFailed
 from effects.program import Steps, program, require
 from effects.storage import CheckWritable, write_pieces
-from spectralmc.pricing.cells import cells_of_table
+from spectralmc.pricing.inputs.cells import cells_of_table
 from spectralmc.pricing.models.sde import Sde
-from spectralmc.pricing.simulation.launching import LaunchError
+from spectralmc.pricing.simulation.launches import LaunchError
 from spectralmc.pricing.simulation.mixed import columns_for, offered_by, simulate_cells
-from spectralmc.pricing.simulation.running import Estimates
+from spectralmc.pricing.simulation.single_model import Estimates
 from spectralmc.tables import read_table, require_free
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from effects.program import Steps, program
 from spectralmc.pricing.simulation.blocks import BLOCK_PATHS
 from spectralmc.pricing.simulation.estimator import SEQUENCES
-from spectralmc.pricing.simulation.launching import Draw, Floats, Launcher, LaunchError
+from spectralmc.pricing.simulation.launches import Draw, Floats, Launcher, LaunchError
 from spectralmc.tables.table import Column
 
 PILOT_BLOCKS = 16

@@ -9,8 +9,8 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome, Steps, fail, program, require
-from spectralmc.pricing.cells import Cells, Columns, Positions, cells_of_columns
-from spectralmc.pricing.contracts import (
+from spectralmc.pricing.inputs.cells import Cells, Columns, Positions, cells_of_columns
+from spectralmc.pricing.inputs.contracts import (
     ASIAN,
     MARKET_COLUMNS,
     OPTIONAL_COLUMNS,
@@ -25,8 +25,8 @@ from spectralmc.pricing.models import MODELS
 from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
 from spectralmc.pricing.models.interface import Model, Process
 from spectralmc.pricing.models.sde import Sde
-from spectralmc.pricing.simulation.launching import LaunchError
-from spectralmc.pricing.simulation.running import (
+from spectralmc.pricing.simulation.launches import LaunchError
+from spectralmc.pricing.simulation.single_model import (
     DEFAULT_PATHS,
     Estimates,
     check_options,

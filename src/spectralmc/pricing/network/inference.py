@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from effects.graph import DType, Shape, TensorType, Value, ops
 from effects.layers.softmax import log_softmax, logsumexp
 from effects.numerics.functions import exp, sigmoid
-from spectralmc.pricing.network_settings import EPSILON, NetworkSettings
+from spectralmc.pricing.settings.network import EPSILON, NetworkSettings
 
 _NORM_PARAMETERS = ("gain_real", "gain_imag", "gain_cross", "shift_real", "shift_imag")
 

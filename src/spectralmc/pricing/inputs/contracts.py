@@ -12,12 +12,12 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.box import axes
-from spectralmc.pricing.cells import Cells, Fault, among, cells_of_columns, cells_of_table
-from spectralmc.pricing.cells import Columns as Columns
+from spectralmc.pricing.inputs.cells import Cells, Fault, among, cells_of_columns, cells_of_table
+from spectralmc.pricing.inputs.cells import Columns as Columns
 from spectralmc.pricing.models.average import CARRY, Averaged
 from spectralmc.pricing.models.interface import Box, Model
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.settings.box import axes
+from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.tables.table import Column, Table
 
 Mask: TypeAlias = NDArray[np.bool_]

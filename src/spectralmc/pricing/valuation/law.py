@@ -16,11 +16,11 @@ from effects.arrays import Array, Arrays
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, GraphError, Value, ops
 from effects.program import Outcome
-from spectralmc.pricing import box
 from spectralmc.pricing.derivatives import derivatives
-from spectralmc.pricing.inference import mixture
-from spectralmc.pricing.market import point_of
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.inputs.market import point_of
+from spectralmc.pricing.network.inference import mixture
+from spectralmc.pricing.settings import box
+from spectralmc.pricing.settings.run import Settings, model_of
 
 Row: TypeAlias = Mapping[str, Value]
 """The columns of a batch of contracts, each [rows, 1]."""

@@ -6,7 +6,7 @@ from typing import final
 
 from attrs import frozen
 
-from spectralmc.pricing.fields import ranged, variant
+from spectralmc.pricing.settings.fields import ranged, variant
 
 EPSILON = 1e-3
 """Added to squares before modReLU and batch normalisation take their roots."""

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from spectralmc.pricing.network_settings import EPSILON
+from spectralmc.pricing.settings.network import EPSILON
 
 Complex: TypeAlias = tuple[Tensor, Tensor]
 

@@ -14,17 +14,17 @@ from effects.arrays import Arrays, digest
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from effects.program import Outcome, Steps, fail, program, require
-from spectralmc.pricing.box import feature_count
-from spectralmc.pricing.inference import input_name, weight_types
-from spectralmc.pricing.run_file import parse_settings
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.network.inference import input_name, weight_types
+from spectralmc.pricing.settings.box import feature_count
+from spectralmc.pricing.settings.run import Settings, model_of
+from spectralmc.pricing.settings.run_file import parse_settings
 from spectralmc.runs.checkpoint import RECORD
 from spectralmc.runs.encoding import Damaged
 from spectralmc.runs.folder import ReadError, checkpoint_path, read_newest
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
 
 if TYPE_CHECKING:
-    from spectralmc.pricing.network import MixtureNetwork
+    from spectralmc.pricing.network.mixture import MixtureNetwork
 
 WORKLOAD = "pricing"
 
@@ -57,7 +57,7 @@ class Pricer:
 
 
 def blank_network(settings: Settings) -> Outcome[MixtureNetwork, InvalidInput]:
-    from spectralmc.pricing.network import build_network  # late, because it imports torch
+    from spectralmc.pricing.network.mixture import build_network  # late, because it imports torch
 
     features = feature_count(model_of(settings))
     return build_network(settings.network, features, settings.training.shards)

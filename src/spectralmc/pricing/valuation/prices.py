@@ -13,14 +13,14 @@ from effects.graph import DType, Graph, Value, ops
 from effects.numerics.functions import exp
 from effects.program import Outcome, Steps, program, require
 from spectralmc.hints import hint
-from spectralmc.pricing.batching import Pass, batch_rows, over_rows
-from spectralmc.pricing.black import black, implied_deviation
-from spectralmc.pricing.contracts import Columns, Contracts, from_columns, number_columns
 from spectralmc.pricing.derivatives import derivatives
-from spectralmc.pricing.law import Network, Row, network_for
-from spectralmc.pricing.market import discounted_forward
-from spectralmc.pricing.pricer import Pricer, as_inputs
-from spectralmc.pricing.settings import Settings, model_of
+from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, number_columns
+from spectralmc.pricing.inputs.market import discounted_forward
+from spectralmc.pricing.network.pricer import Pricer, as_inputs
+from spectralmc.pricing.settings.run import Settings, model_of
+from spectralmc.pricing.valuation.black import black, implied_deviation
+from spectralmc.pricing.valuation.law import Network, Row, network_for
+from spectralmc.pricing.valuation.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

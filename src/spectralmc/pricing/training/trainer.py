@@ -16,11 +16,9 @@ from effects.optimisers import Adam, Cosine
 from effects.process import MetricsCallback
 from effects.program import Steps, attempt, fail, program, require
 from effects.sharding.splitting import split
-from spectralmc.pricing.batches import Stream, batch, fixed_tables, run_key
-from spectralmc.pricing.fields import recorded
-from spectralmc.pricing.inference import input_name
-from spectralmc.pricing.initial import initial_weights
-from spectralmc.pricing.pricer import (
+from spectralmc.pricing.network.inference import input_name
+from spectralmc.pricing.network.initial_weights import initial_weights
+from spectralmc.pricing.network.pricer import (
     WORKLOAD,
     Pricer,
     as_inputs,
@@ -28,8 +26,10 @@ from spectralmc.pricing.pricer import (
     pricer_at,
     types_of,
 )
-from spectralmc.pricing.run_file import parse_settings
-from spectralmc.pricing.settings import Settings, TrainingSettings
+from spectralmc.pricing.settings.fields import recorded
+from spectralmc.pricing.settings.run import Settings, TrainingSettings
+from spectralmc.pricing.settings.run_file import parse_settings
+from spectralmc.pricing.training.targets import Stream, batch, fixed_tables, run_key
 from spectralmc.runs.checkpoint import Identity
 from spectralmc.runs.checkpointer import Checkpoints
 from spectralmc.runs.driver import Job, carry_out
@@ -96,7 +96,7 @@ def _optimiser(training: TrainingSettings) -> Adam:
 def _loss_and_gradients(
     settings: Settings, network: Callable[..., object]
 ) -> Steps[dict[str, Value], CaptureError]:
-    from spectralmc.pricing.network import spectral_loss  # late, because it imports torch
+    from spectralmc.pricing.network.mixture import spectral_loss  # late, because it imports torch
 
     tables = fixed_tables(settings)
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in tables.items()}

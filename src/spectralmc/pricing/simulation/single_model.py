@@ -15,13 +15,13 @@ from effects.errors import InvalidInput
 from effects.numerics.sobol import MAX_DIMENSIONS
 from effects.process import Warn
 from effects.program import Steps, fail, program
-from spectralmc.pricing.contracts import Contracts
+from spectralmc.pricing.inputs.contracts import Contracts
 from spectralmc.pricing.models.average import Averaged
 from spectralmc.pricing.models.interface import Model
 from spectralmc.pricing.simulation.blocks import BLOCK_PATHS, Scheme
 from spectralmc.pricing.simulation.estimator import SEQUENCES, estimate
 from spectralmc.pricing.simulation.importance import shifts_for
-from spectralmc.pricing.simulation.launching import Draw, Launcher, LaunchError
+from spectralmc.pricing.simulation.launches import Draw, Launcher, LaunchError
 from spectralmc.tables.table import Column
 
 DEFAULT_PATHS = 1 << 16

@@ -17,10 +17,10 @@ from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Outcome, Steps, program, require
 from effects.storage import ReadFile
 from spectralmc.hints import hint
-from spectralmc.pricing.fields import out_of_range, ranged
 from spectralmc.pricing.models.formulas import Unsound
 from spectralmc.pricing.models.sde import Sde, restored
-from spectralmc.pricing.settings import Settings, objections
+from spectralmc.pricing.settings.fields import out_of_range, ranged
+from spectralmc.pricing.settings.run import Settings, objections
 from spectralmc.toml_files import MOST_BYTES, toml_document
 
 T = TypeVar("T")

@@ -8,14 +8,14 @@ from typing import final
 from attrs import Factory, frozen
 
 from effects.sharding.stages import MOST_SHARDS
-from spectralmc.pricing.box import axes
-from spectralmc.pricing.fields import out_of_range, ranged, variant
 from spectralmc.pricing.models import MODELS, named
 from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
 from spectralmc.pricing.models.interface import Model
 from spectralmc.pricing.models.sde import Sde
-from spectralmc.pricing.network_settings import NetworkSettings as NetworkSettings
-from spectralmc.pricing.noise import Layout
+from spectralmc.pricing.paths.noise import Layout
+from spectralmc.pricing.settings.box import axes
+from spectralmc.pricing.settings.fields import out_of_range, ranged, variant
+from spectralmc.pricing.settings.network import NetworkSettings as NetworkSettings
 
 MOST_DRAWS_A_STEP = 1 << 28
 MOST_CONTRACTS_A_RUN = 1 << 32

@@ -13,13 +13,13 @@ from effects.arrays import Array, digest
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Steps, fail, program, require
 from effects.storage import CheckWritable, write_pieces
-from spectralmc.pricing.analysis import Figures, figures_anywhere
-from spectralmc.pricing.cells import cells_of_table
-from spectralmc.pricing.contracts import OPTIONAL_COLUMNS, from_table, number_columns
-from spectralmc.pricing.distributions import QUESTIONS, distribution_of, point_columns
-from spectralmc.pricing.pricer import Pricer, load
-from spectralmc.pricing.prices import chosen_figures, figures_of
+from spectralmc.pricing.inputs.cells import cells_of_table
+from spectralmc.pricing.inputs.contracts import OPTIONAL_COLUMNS, from_table, number_columns
+from spectralmc.pricing.network.pricer import Pricer, load
 from spectralmc.pricing.simulation import DEFAULT_PATHS
+from spectralmc.pricing.valuation.analysis import Figures, figures_anywhere
+from spectralmc.pricing.valuation.distributions import QUESTIONS, distribution_of, point_columns
+from spectralmc.pricing.valuation.prices import chosen_figures, figures_of
 from spectralmc.tables import Table, read_table, require_free
 from spectralmc.training.calling import ModelError
 

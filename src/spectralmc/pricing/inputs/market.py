@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from effects.graph import Value
 from effects.numerics.functions import exp
-from spectralmc.pricing.box import axes
 from spectralmc.pricing.models.average import Averaged
 from spectralmc.pricing.models.interface import Model, Point
+from spectralmc.pricing.settings.box import axes
 
 
 def point_of(model: Model, columns: Mapping[str, Value]) -> Point:

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.fields import out_of_range
-from spectralmc.pricing.layers import (
+from spectralmc.pricing.network.layers import (
     Complex,
     ComplexBatchNorm,
     ComplexLinear,
@@ -25,7 +24,8 @@ from spectralmc.pricing.layers import (
     at_least,
     zeros,
 )
-from spectralmc.pricing.network_settings import NetworkSettings
+from spectralmc.pricing.settings.fields import out_of_range
+from spectralmc.pricing.settings.network import NetworkSettings
 
 Mixture: TypeAlias = tuple[Tensor, Tensor, Tensor]
 """Weights, means and standard deviations, each [points, components]."""

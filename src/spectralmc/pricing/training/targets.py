@@ -8,8 +8,10 @@ from enum import IntEnum
 from effects.graph import DType, Value, ops
 from effects.numerics.philox import Key
 from effects.numerics.sobol import sobol
-from spectralmc.pricing import box, noise, spectrum
-from spectralmc.pricing.settings import Settings, model_of, noise_layout
+from spectralmc.pricing.paths import noise
+from spectralmc.pricing.settings import box
+from spectralmc.pricing.settings.run import Settings, model_of, noise_layout
+from spectralmc.pricing.training import spectrum
 
 
 class Stream(IntEnum):

@@ -1,0 +1,1 @@
+"""Users' contracts and markets, read and checked."""

@@ -1,0 +1,1 @@
+"""The network that gives the law of a return, and the trained pricer that holds it."""

@@ -1,0 +1,1 @@
+"""The noise that drives simulated paths."""

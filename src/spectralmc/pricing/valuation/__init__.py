@@ -1,0 +1,1 @@
+"""Prices, Greeks and distributions from a trained pricer."""
