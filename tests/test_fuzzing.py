@@ -12,9 +12,10 @@ from returns.result import Failure, Success
 
 from spectralmc import llm, pricing
 from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B
-from spectralmc.llm import files, shards
-from spectralmc.llm.config import config_of
-from spectralmc.llm.reading import checked
+from spectralmc.llm.batch import files
+from spectralmc.llm.loading import shards
+from spectralmc.llm.loading.config import config_of
+from spectralmc.llm.readers import checked
 from spectralmc.pricing.settings.fields import recorded
 from spectralmc.pricing.settings.run_file import parse_run_file, parse_settings
 from spectralmc.runs.checkpoint import RECORD, checkpoint_from

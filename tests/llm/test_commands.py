@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from spectralmc import llm
 from spectralmc.cli import app
-from spectralmc.llm.journal import Journal
+from spectralmc.llm.batch.progress import Journal
 
 SHORT = llm.Sampling(max_tokens=6)
 PROMPTS = ["Hello", "Grüß\u2028Gott ", "42", "A longer prompt than the window holds"]

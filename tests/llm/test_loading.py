@@ -17,7 +17,7 @@ import spectralmc as smc
 from effects.process import MeasureRoom
 from spectralmc import llm
 from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_120B
-from spectralmc.llm.folder import open_folder
+from spectralmc.llm.loading.folder import open_folder
 
 COMMIT = "ab" * 20
 

@@ -20,8 +20,8 @@ from effects.graph import DType
 from spectralmc import llm
 from spectralmc.checks.benchmarks.llm import seeded_state
 from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B, GPT_OSS_120B, SMOLLM2, step_work
-from spectralmc.llm.config import config_of
-from spectralmc.llm.parts import part_sizes
+from spectralmc.llm.loading.config import config_of
+from spectralmc.llm.loading.parts import part_sizes
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 ORIGINAL = "original_max_position_embeddings"

@@ -7,8 +7,8 @@ from scipy import stats
 
 import spectralmc as smc
 from spectralmc.llm import Sampling
-from spectralmc.llm.reading import Unusable
-from spectralmc.llm.sampling import Draw, choose, plain_sampling, stream_of
+from spectralmc.llm.readers import Unusable
+from spectralmc.llm.scheduling.sampling import Draw, choose, plain_sampling, stream_of
 
 LOGITS = np.array([0.5, -1, 2, -0.0, 1.25, -3, 0.0, 1.25, -30, 1.5, -0.25], np.float32)
 

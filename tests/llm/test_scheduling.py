@@ -10,12 +10,13 @@ from effects.devices import Cuda, Pageable
 from effects.layers.paging import PAGE
 from effects.process import Room
 from effects.program import pure
-from spectralmc.llm import scheduling, stepping
-from spectralmc.llm.budget import Budget
-from spectralmc.llm.config import config_of
-from spectralmc.llm.jobs import Job, Logits
-from spectralmc.llm.sampling import Choice
-from spectralmc.llm.weights import Weights
+from spectralmc.llm.decoder import step
+from spectralmc.llm.loading.config import config_of
+from spectralmc.llm.loading.weights import Weights
+from spectralmc.llm.scheduling import scheduler
+from spectralmc.llm.scheduling.budget import Budget
+from spectralmc.llm.scheduling.jobs import Job, Logits
+from spectralmc.llm.scheduling.sampling import Choice
 
 
 @settings(max_examples=60)
@@ -39,7 +40,7 @@ def test_each_query_finds_its_own_keys(sizes, window, batch_size, free_bytes, pl
             return np.array(pages) * PAGE + positions % PAGE, 10_000 * tile.tokens[0] + positions
 
         longest = max(tile.start + len(tile.tokens) for tile in tiles)
-        cost = stepping.working_bytes(architecture, len(tiles), span, longest)
+        cost = step.working_bytes(architecture, len(tiles), span, longest)
         assert len(tiles) == 1 or cost <= budget.step_bytes
         assert len({tile.tokens[0] for tile in tiles}) <= batch_size
         for pool, cache in zip(architecture.windows, caches, strict=True):
@@ -51,14 +52,12 @@ def test_each_query_finds_its_own_keys(sizes, window, batch_size, free_bytes, pl
         return pure((caches, [tile.tokens[0] for tile in tiles for _ in range(span)]))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scheduling, "MeasureRoom", lambda: pure(budget.room))
-        patch.setattr(stepping, "empty_cache", lambda _, pages: pure(np.full(pages * PAGE, -1)))
-        patch.setattr(stepping, "forward", forward)
-        patch.setattr(stepping, "logits", lambda *given: pure([given[2][row] for row in given[3]]))
-        patch.setattr(
-            scheduling, "choose", lambda rows, _: pure([Choice(n, 0, True) for n in rows])
-        )
-        started = scheduling.scheduled(Weights(config, None, ()), jobs, Logits.DROPPED, batch_size)
+        patch.setattr(scheduler, "MeasureRoom", lambda: pure(budget.room))
+        patch.setattr(step, "empty_cache", lambda _, pages: pure(np.full(pages * PAGE, -1)))
+        patch.setattr(step, "forward", forward)
+        patch.setattr(step, "logits", lambda *given: pure([given[2][row] for row in given[3]]))
+        patch.setattr(scheduler, "choose", lambda rows, _: pure([Choice(n, 0, True) for n in rows]))
+        started = scheduler.scheduled(Weights(config, None, ()), jobs, Logits.DROPPED, batch_size)
         runs = on_host(started.bind(lambda scheduler: scheduler.finished()))
     for number, (run, job) in enumerate(zip(runs, jobs, strict=True)):
         assert (run.fault is None) == budget.holds(job.length)

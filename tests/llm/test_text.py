@@ -9,10 +9,10 @@ from llm.llm_support import edit_json, on_host, refusal
 
 from effects.hub import RenderTemplate
 from spectralmc import llm
-from spectralmc.llm.folder import open_folder
-from spectralmc.llm.requests import tokenised
-from spectralmc.llm.text import Tokeniser
-from spectralmc.llm.transcript import Transcript
+from spectralmc.llm.loading.folder import open_folder
+from spectralmc.llm.tasks.requests import tokenised
+from spectralmc.llm.text.tokeniser import Tokeniser
+from spectralmc.llm.text.transcript import Transcript
 
 DAY = datetime.date(2031, 3, 9)
 HELLO = llm.Chat([{"role": "user", "content": "hello"}])

@@ -65,7 +65,7 @@ def batch(
     """Answer a file of requests. If it is stopped, the same command goes on from there."""
     from spectralmc.cli.computing import computed
     from spectralmc.llm import Completion
-    from spectralmc.llm.batching import batch_file_into
+    from spectralmc.llm.batch.runner import batch_file_into
 
     chosen = chosen_device(device, threads, instruction_set)
     defaults = chosen_defaults(

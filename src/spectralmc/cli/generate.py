@@ -70,8 +70,8 @@ def generate(
     from effects.storage import CheckWritable, WriteFile
     from spectralmc import llm
     from spectralmc.cli.computing import computed
-    from spectralmc.llm.files import completion_fields
-    from spectralmc.llm.reading import read_text
+    from spectralmc.llm.batch.files import completion_fields
+    from spectralmc.llm.readers import read_text
     from spectralmc.session import run, unwrap
 
     chosen = chosen_device(device, threads, instruction_set)
@@ -133,9 +133,9 @@ def chat(
     from returns.result import Failure
 
     from spectralmc import llm
-    from spectralmc.llm.files import completion_fields
-    from spectralmc.llm.generating import load_for_chat
-    from spectralmc.llm.jobs import joined_digest
+    from spectralmc.llm.batch.files import completion_fields
+    from spectralmc.llm.scheduling.jobs import joined_digest
+    from spectralmc.llm.tasks.generation import load_for_chat
     from spectralmc.session import run, unwrap
 
     chosen, policy = chosen_device(device, threads, instruction_set), chosen_policy(require_gpu)
@@ -175,7 +175,7 @@ def chat(
 
 
 def _messages() -> Iterator[str]:
-    from spectralmc.llm.reading import MOST_SETTINGS_BYTES
+    from spectralmc.llm.readers import MOST_SETTINGS_BYTES
 
     while True:
         if sys.stdin.isatty():

@@ -13,7 +13,7 @@ import typer
 from spectralmc.cli.output import refuse
 
 if TYPE_CHECKING:
-    from spectralmc.llm.files import Defaults
+    from spectralmc.llm.batch.files import Defaults
 
 MAX_TOKENS = 512
 
@@ -72,10 +72,10 @@ def chosen_defaults(
     variables: Sequence[str] | None = None,
     **sampling: float,
 ) -> Defaults:
-    from spectralmc.llm.files import Defaults, date_of
-    from spectralmc.llm.reading import checked
-    from spectralmc.llm.requests import DEFAULT_DATE, Chat
-    from spectralmc.llm.sampling import Sampling, plain_sampling
+    from spectralmc.llm.batch.files import Defaults, date_of
+    from spectralmc.llm.readers import checked
+    from spectralmc.llm.scheduling.sampling import Sampling, plain_sampling
+    from spectralmc.llm.tasks.requests import DEFAULT_DATE, Chat
     from spectralmc.session import unwrap
 
     asked = Sampling(**sampling)  # type: ignore[arg-type]

@@ -45,9 +45,9 @@ def score(
     """Give the log-probability and perplexity of a text under a language model."""
     from spectralmc import llm
     from spectralmc.cli.computing import computed
-    from spectralmc.llm.files import passages_in
-    from spectralmc.llm.jobs import joined_digest
-    from spectralmc.llm.reading import checked, read_text
+    from spectralmc.llm.batch.files import passages_in
+    from spectralmc.llm.readers import checked, read_text
+    from spectralmc.llm.scheduling.jobs import joined_digest
     from spectralmc.session import run, unwrap
     from spectralmc.units import aligned
 
@@ -95,8 +95,8 @@ def decode(
     """Turn a file of token ids into text. It needs only the model's tokeniser."""
     from effects.devices import Reference
     from spectralmc import llm
-    from spectralmc.llm.files import ids_in
-    from spectralmc.llm.reading import checked, read_text
+    from spectralmc.llm.batch.files import ids_in
+    from spectralmc.llm.readers import checked, read_text
     from spectralmc.session import run, unwrap
 
     host = Reference()  # nothing is computed, so no compiler is needed

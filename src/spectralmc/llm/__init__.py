@@ -3,13 +3,13 @@
 Each function gives a program for `spectralmc.run`.
 """
 
-from spectralmc.llm.completion import Completion
-from spectralmc.llm.generating import Turn, chat, generate, generate_batch
-from spectralmc.llm.model import LlmError, Model, load
-from spectralmc.llm.requests import Chat, Prompt, Request
-from spectralmc.llm.sampling import Sampling
-from spectralmc.llm.scoring import Passage, Scores, score
-from spectralmc.llm.tokens import decode, encode
+from spectralmc.llm.loading.model import LlmError, Model, load
+from spectralmc.llm.scheduling.sampling import Sampling
+from spectralmc.llm.tasks.completion import Completion
+from spectralmc.llm.tasks.generation import Turn, chat, generate, generate_batch
+from spectralmc.llm.tasks.requests import Chat, Prompt, Request
+from spectralmc.llm.tasks.scoring import Passage, Scores, score
+from spectralmc.llm.tasks.tokens import decode, encode
 
 __all__ = [
     "Chat",

@@ -24,13 +24,13 @@ from spectralmc.checks.benchmarks.llm_shapes import GPT_OSS_20B, GPT_OSS_120B, S
 from spectralmc.checks.benchmarks.peers import Mode, Peer, Step
 from spectralmc.checks.benchmarks.results import Benchmark, Items, Targets
 from spectralmc.checks.proof.inputs import integers
-from spectralmc.llm.config import Config, config_of
-from spectralmc.llm.jobs import Job, Logits, Run
-from spectralmc.llm.parts import layer_prefix
-from spectralmc.llm.scheduling import scheduled
-from spectralmc.llm.seeding import seeded_part
-from spectralmc.llm.stepping import StepError
-from spectralmc.llm.weights import seeded_weights
+from spectralmc.llm.decoder.step import StepError
+from spectralmc.llm.loading.config import Config, config_of
+from spectralmc.llm.loading.parts import layer_prefix
+from spectralmc.llm.loading.random_weights import seeded_part
+from spectralmc.llm.loading.weights import seeded_weights
+from spectralmc.llm.scheduling.jobs import Job, Logits, Run
+from spectralmc.llm.scheduling.scheduler import scheduled
 from spectralmc.session import run, unwrap
 
 PROMPT_TOKENS = 512

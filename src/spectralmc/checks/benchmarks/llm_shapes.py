@@ -6,8 +6,8 @@ from typing import Any
 
 from effects.graph import DType
 from spectralmc.checks.benchmarks.results import Work
-from spectralmc.llm.config import Config
-from spectralmc.llm.parts import EMBEDDING, ends_types, layer_types
+from spectralmc.llm.loading.config import Config
+from spectralmc.llm.loading.parts import EMBEDDING, ends_types, layer_types
 
 SMOLLM2: dict[str, Any] = {
     "model_type": "llama",

@@ -8,11 +8,11 @@ from effects.arrays import Array, Arrays
 from effects.graph import DType
 from effects.program import Steps, program
 from spectralmc.checks.proof.inputs import integers
-from spectralmc.llm.config import config_of
-from spectralmc.llm.jobs import Job, Logits
-from spectralmc.llm.sampling import Sampling
-from spectralmc.llm.scheduling import scheduled
-from spectralmc.llm.weights import seeded_weights
+from spectralmc.llm.loading.config import config_of
+from spectralmc.llm.loading.weights import seeded_weights
+from spectralmc.llm.scheduling.jobs import Job, Logits
+from spectralmc.llm.scheduling.sampling import Sampling
+from spectralmc.llm.scheduling.scheduler import scheduled
 from spectralmc.training.calling import ModelError
 
 _GPT_OSS = {

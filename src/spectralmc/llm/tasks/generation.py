@@ -12,16 +12,16 @@ from returns.result import Failure, Success
 from effects.errors import InvalidInput, StateConsumed
 from effects.process import Notify
 from effects.program import Outcome, Steps, attempt, fail, program, require
-from spectralmc.llm.completion import Completion, completion_of
-from spectralmc.llm.folder import Folder, Source
-from spectralmc.llm.jobs import Job, Logits, Run
-from spectralmc.llm.model import LlmError, Model, folder_of, loaded, weights_of
-from spectralmc.llm.reading import Unusable, checked, shown
-from spectralmc.llm.requests import Chat, Prompt, Request, jobs_for, require_template
-from spectralmc.llm.sampling import GREEDY, Sampling
-from spectralmc.llm.scheduling import Cache, Scheduler, resumed, scheduled
-from spectralmc.llm.transcript import Transcript
-from spectralmc.llm.weights import Weights
+from spectralmc.llm.loading.folder import Folder, Source
+from spectralmc.llm.loading.model import LlmError, Model, folder_of, loaded, weights_of
+from spectralmc.llm.loading.weights import Weights
+from spectralmc.llm.readers import Unusable, checked, shown
+from spectralmc.llm.scheduling.jobs import Job, Logits, Run
+from spectralmc.llm.scheduling.sampling import GREEDY, Sampling
+from spectralmc.llm.scheduling.scheduler import Cache, Scheduler, resumed, scheduled
+from spectralmc.llm.tasks.completion import Completion, completion_of
+from spectralmc.llm.tasks.requests import Chat, Prompt, Request, jobs_for, require_template
+from spectralmc.llm.text.transcript import Transcript
 
 TextCallback: TypeAlias = Callable[[str], object]
 

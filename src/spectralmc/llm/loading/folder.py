@@ -15,13 +15,19 @@ from effects.hub import Download
 from effects.program import Steps, fail, program, require
 from effects.storage import ListFolder
 from spectralmc.extras import installed
-from spectralmc.llm.config import Config, config_of
-from spectralmc.llm.parts import part_sizes
-from spectralmc.llm.reading import Unusable, checked, read_object, shown
-from spectralmc.llm.shards import INDEX_FILE, SINGLE_FILE, Stored, map_shards, shard_names
-from spectralmc.llm.text import TEXT_FILES, TOKENISER_FILE, FolderError, Tokeniser, read_tokeniser
-from spectralmc.llm.transcript import Harmony
-from spectralmc.llm.weights import require_room
+from spectralmc.llm.loading.config import Config, config_of
+from spectralmc.llm.loading.parts import part_sizes
+from spectralmc.llm.loading.shards import INDEX_FILE, SINGLE_FILE, Stored, map_shards, shard_names
+from spectralmc.llm.loading.weights import require_room
+from spectralmc.llm.readers import Unusable, checked, read_object, shown
+from spectralmc.llm.text.tokeniser import (
+    TEXT_FILES,
+    TOKENISER_FILE,
+    FolderError,
+    Tokeniser,
+    read_tokeniser,
+)
+from spectralmc.llm.text.transcript import Harmony
 
 Source: TypeAlias = str | os.PathLike[str]
 

@@ -11,8 +11,8 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from spectralmc.llm.budget import Window
-from spectralmc.llm.sampling import GREEDY, Choice, Draw, Sampling, stream_of
+from spectralmc.llm.scheduling.budget import Window
+from spectralmc.llm.scheduling.sampling import GREEDY, Choice, Draw, Sampling, stream_of
 
 Finish: TypeAlias = Literal["stop", "length"]
 

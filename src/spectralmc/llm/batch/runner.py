@@ -15,15 +15,15 @@ from effects.errors import InvalidInput
 from effects.process import Notify, Warn
 from effects.program import Steps, fail, program, require
 from effects.storage import CheckWritable, DiscardFolder, write_pieces
-from spectralmc.llm.completion import Completion, completed, completion_of
-from spectralmc.llm.files import Defaults, Line, requests_in
-from spectralmc.llm.folder import Folder, Source, open_folder
-from spectralmc.llm.jobs import Job, Logits
-from spectralmc.llm.journal import Journal, open_journal
-from spectralmc.llm.model import LlmError, weights_of
-from spectralmc.llm.reading import Unusable, checked, read_text
-from spectralmc.llm.requests import Request, jobs_for
-from spectralmc.llm.scheduling import scheduled
+from spectralmc.llm.batch.files import Defaults, Line, requests_in
+from spectralmc.llm.batch.progress import Journal, open_journal
+from spectralmc.llm.loading.folder import Folder, Source, open_folder
+from spectralmc.llm.loading.model import LlmError, weights_of
+from spectralmc.llm.readers import Unusable, checked, read_text
+from spectralmc.llm.scheduling.jobs import Job, Logits
+from spectralmc.llm.scheduling.scheduler import scheduled
+from spectralmc.llm.tasks.completion import Completion, completed, completion_of
+from spectralmc.llm.tasks.requests import Request, jobs_for
 
 ProgressCallback: TypeAlias = Callable[[int, int, int], object]
 """Gets the requests finished in this run, how many it has to do, and the tokens generated."""

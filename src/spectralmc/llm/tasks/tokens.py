@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from effects.errors import InvalidInput
 from effects.program import Steps, fail, program, require
-from spectralmc.llm.folder import Source, open_tokeniser
-from spectralmc.llm.model import LlmError, Model, folder_of
-from spectralmc.llm.reading import Unusable, checked
-from spectralmc.llm.requests import Prompt, token_ids, tokenised, tokeniser_of
+from spectralmc.llm.loading.folder import Source, open_tokeniser
+from spectralmc.llm.loading.model import LlmError, Model, folder_of
+from spectralmc.llm.readers import Unusable, checked
+from spectralmc.llm.tasks.requests import Prompt, token_ids, tokenised, tokeniser_of
 
 
 @program

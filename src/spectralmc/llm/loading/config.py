@@ -7,9 +7,9 @@ from typing import Any, final
 
 from attrs import frozen
 
-from spectralmc.llm.architecture import Architecture, Experts
-from spectralmc.llm.reading import Unusable, shown
-from spectralmc.llm.rotary import Linear, Llama3, Rotary, Scaling, Yarn, logarithm
+from spectralmc.llm.decoder.architecture import Architecture, Experts
+from spectralmc.llm.decoder.rotary import Linear, Llama3, Rotary, Scaling, Yarn, logarithm
+from spectralmc.llm.readers import Unusable, shown
 
 MOST_LAYERS = 1024
 MOST_EXTENT = 1 << 24

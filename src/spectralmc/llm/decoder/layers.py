@@ -13,7 +13,7 @@ from effects.layers import mxfp4, paging, routing
 from effects.layers.normalisation import inverse_deviation
 from effects.layers.softmax import softmax
 from effects.numerics.functions import sigmoid
-from spectralmc.llm.architecture import Architecture, Experts
+from spectralmc.llm.decoder.architecture import Architecture, Experts
 
 _GATE_SHARPNESS = 1.702
 _PANEL = 64

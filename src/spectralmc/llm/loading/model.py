@@ -8,9 +8,9 @@ from attrs import field, frozen
 
 from effects.errors import StorageFailed
 from effects.program import Steps, program
-from spectralmc.llm.folder import Folder, Source, open_folder
-from spectralmc.llm.stepping import StepError
-from spectralmc.llm.weights import Weights, stored_weights
+from spectralmc.llm.decoder.step import StepError
+from spectralmc.llm.loading.folder import Folder, Source, open_folder
+from spectralmc.llm.loading.weights import Weights, stored_weights
 
 LlmError: TypeAlias = StepError | StorageFailed
 

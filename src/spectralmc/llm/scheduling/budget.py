@@ -12,8 +12,8 @@ from effects.devices import Gpu
 from effects.graph import DType
 from effects.layers.paging import PAGE
 from effects.process import Room
-from spectralmc.llm.architecture import Architecture
-from spectralmc.llm.stepping import page_bytes, working_bytes
+from spectralmc.llm.decoder.architecture import Architecture
+from spectralmc.llm.decoder.step import page_bytes, working_bytes
 
 Window: TypeAlias = int | None
 

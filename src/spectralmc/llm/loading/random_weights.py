@@ -14,8 +14,8 @@ from effects.compute import ComputeError, Infer, Place, Resident, TransferError
 from effects.graph import DType, Graph, TensorType, Value, ops
 from effects.numerics.philox import open_unit, philox
 from effects.program import Steps, program
-from spectralmc.llm.config import Config
-from spectralmc.llm.parts import BLOCK, EMBEDDING, ends_types, layer_types
+from spectralmc.llm.loading.config import Config
+from spectralmc.llm.loading.parts import BLOCK, EMBEDDING, ends_types, layer_types
 
 _CODE_VARIANCE = 137 / 16
 """Of MXFP4's sixteen values."""

@@ -16,9 +16,16 @@ from effects.errors import InvalidInput, StorageFailed
 from effects.graph import DType, TensorType
 from effects.program import Steps, fail, program, require
 from effects.storage import MapFile
-from spectralmc.llm.config import Config
-from spectralmc.llm.parts import BLOCK, EMBEDDING, OUTPUT, ends_types, layer_prefix, layer_types
-from spectralmc.llm.reading import MOST_SETTINGS_BYTES, Unusable, checked, json_object, shown
+from spectralmc.llm.loading.config import Config
+from spectralmc.llm.loading.parts import (
+    BLOCK,
+    EMBEDDING,
+    OUTPUT,
+    ends_types,
+    layer_prefix,
+    layer_types,
+)
+from spectralmc.llm.readers import MOST_SETTINGS_BYTES, Unusable, checked, json_object, shown
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"

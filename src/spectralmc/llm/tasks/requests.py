@@ -14,11 +14,11 @@ from attrs import evolve, field, frozen
 from effects.errors import ToolchainUnavailable
 from effects.hub import RenderTemplate
 from effects.program import Steps, program
-from spectralmc.llm.folder import Folder
-from spectralmc.llm.jobs import Job
-from spectralmc.llm.reading import Unusable, json_object, shown
-from spectralmc.llm.sampling import GREEDY, Sampling, plain_sampling
-from spectralmc.llm.text import TOKENISER_FILE, Tokeniser
+from spectralmc.llm.loading.folder import Folder
+from spectralmc.llm.readers import Unusable, json_object, shown
+from spectralmc.llm.scheduling.jobs import Job
+from spectralmc.llm.scheduling.sampling import GREEDY, Sampling, plain_sampling
+from spectralmc.llm.text.tokeniser import TOKENISER_FILE, Tokeniser
 
 DEFAULT_DATE = datetime.date(2025, 1, 1)
 MOST_CHARACTERS_A_TOKEN = 256

@@ -16,7 +16,7 @@ from effects.graph import DType, Graph, Value, ops
 from effects.numerics import functions
 from effects.numerics.philox import Key, open_unit, random_words
 from effects.program import Steps, program
-from spectralmc.llm.reading import Unusable, shown
+from spectralmc.llm.readers import Unusable, shown
 
 MOST_TEMPERATURE = 1000
 

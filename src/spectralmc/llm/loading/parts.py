@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from effects.graph import DType, Shape, TensorType
-from spectralmc.llm.config import Config
+from spectralmc.llm.loading.config import Config
 
 EMBEDDING = "model.embed_tokens.weight"
 OUTPUT = "lm_head.weight"

@@ -11,7 +11,7 @@ from attrs import frozen
 from effects.errors import InvalidInput, StorageFailed, ToolchainUnavailable
 from effects.program import Steps, program, require
 from spectralmc.extras import installed
-from spectralmc.llm.reading import Unusable, checked, read_object, read_text, unicode
+from spectralmc.llm.readers import Unusable, checked, read_object, read_text, unicode
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

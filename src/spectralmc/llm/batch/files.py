@@ -10,11 +10,11 @@ from typing import Any, final
 
 from attrs import evolve, fields_dict, frozen
 
-from spectralmc.llm.completion import Completion
-from spectralmc.llm.reading import Unusable, json_object, lines_of, shown
-from spectralmc.llm.requests import Chat, Prompt, Request
-from spectralmc.llm.sampling import Sampling
-from spectralmc.llm.scoring import Passage
+from spectralmc.llm.readers import Unusable, json_object, lines_of, shown
+from spectralmc.llm.scheduling.sampling import Sampling
+from spectralmc.llm.tasks.completion import Completion
+from spectralmc.llm.tasks.requests import Chat, Prompt, Request
+from spectralmc.llm.tasks.scoring import Passage
 
 MOST_LINES = 1_000_000
 

@@ -7,7 +7,7 @@ from typing import final
 
 from attrs import frozen
 
-from spectralmc.llm.text import Tokeniser
+from spectralmc.llm.text.tokeniser import Tokeniser
 
 
 @final

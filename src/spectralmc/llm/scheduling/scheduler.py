@@ -18,12 +18,12 @@ from effects.compute import Fetch, Resident
 from effects.layers.paging import PAGE
 from effects.process import MeasureRoom
 from effects.program import Steps, program
-from spectralmc.llm import stepping
-from spectralmc.llm.budget import SPAN, Budget, Window
-from spectralmc.llm.jobs import Job, Logits, Run
-from spectralmc.llm.sampling import choose
-from spectralmc.llm.stepping import StepError, Tile
-from spectralmc.llm.weights import Weights
+from spectralmc.llm.decoder import step
+from spectralmc.llm.decoder.step import StepError, Tile
+from spectralmc.llm.loading.weights import Weights
+from spectralmc.llm.scheduling.budget import SPAN, Budget, Window
+from spectralmc.llm.scheduling.jobs import Job, Logits, Run
+from spectralmc.llm.scheduling.sampling import choose
 from spectralmc.units import size
 
 _Piece: TypeAlias = tuple[Run, range]
@@ -77,7 +77,7 @@ def _new_cache(budget: Budget, jobs: Sequence[Job], batch_size: int) -> Steps[Ca
     pools = budget.pools([job.length for job in jobs if job.length in held], batch_size)
     layers = []
     for window in architecture.windows:
-        layers.append((yield from stepping.empty_cache(architecture, pools[window])))
+        layers.append((yield from step.empty_cache(architecture, pools[window])))
     return Cache(layers, pools, max(held))
 
 
@@ -123,7 +123,7 @@ class Scheduler:
             return refused
         pieces, span = self._next_pieces()
         weights, config = self._weights, self._weights.config
-        layers, hidden = yield from stepping.forward(
+        layers, hidden = yield from step.forward(
             config.architecture,
             config.rotary,
             weights.ends,
@@ -199,7 +199,7 @@ class Scheduler:
         pieces, budget = list(candidates), self._budget
         while len(pieces) > 1:
             longest = max(positions.stop for _, positions in pieces)
-            cost = stepping.working_bytes(budget.architecture, len(pieces), span, longest)
+            cost = step.working_bytes(budget.architecture, len(pieces), span, longest)
             if cost <= budget.step_bytes:
                 break
             del pieces[1 << ((len(pieces) - 1).bit_length() - 1) :]  # to the power of two below
@@ -231,7 +231,7 @@ class Scheduler:
     ) -> Steps[None, StepError]:
         """Each row is a run, the position of the token to choose, and the row of `hidden`."""
         architecture, ends = self._weights.config.architecture, self._weights.ends
-        logits = yield from stepping.logits(architecture, ends, hidden, [row for *_, row in rows])
+        logits = yield from step.logits(architecture, ends, hidden, [row for *_, row in rows])
         choices = yield from choose(logits, [run.draw(position) for run, position, _ in rows])
         fetched = None
         if self._wanted is not Logits.DROPPED:

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from effects.errors import InvalidInput
 from effects.program import Steps, fail, program, require
-from spectralmc.llm.folder import Folder, Source
-from spectralmc.llm.generating import usable_batch_size
-from spectralmc.llm.jobs import Job, Logits, Run, joined_digest
-from spectralmc.llm.model import LlmError, Model, folder_of, weights_of
-from spectralmc.llm.reading import Unusable, shown
-from spectralmc.llm.requests import Prompt, tokenised, tokens_of
-from spectralmc.llm.rotary import exponential
-from spectralmc.llm.scheduling import scheduled
+from spectralmc.llm.decoder.rotary import exponential
+from spectralmc.llm.loading.folder import Folder, Source
+from spectralmc.llm.loading.model import LlmError, Model, folder_of, weights_of
+from spectralmc.llm.readers import Unusable, shown
+from spectralmc.llm.scheduling.jobs import Job, Logits, Run, joined_digest
+from spectralmc.llm.scheduling.scheduler import scheduled
+from spectralmc.llm.tasks.generation import usable_batch_size
+from spectralmc.llm.tasks.requests import Prompt, tokenised, tokens_of
 
 
 @final

@@ -13,8 +13,8 @@ from effects.compute import ComputeError, Infer, Resident
 from effects.graph import DType, Graph, Value, ops
 from effects.layers import mxfp4
 from effects.program import Steps, program
-from spectralmc.llm.architecture import Architecture
-from spectralmc.llm.decoder import in_panels, placeholders
+from spectralmc.llm.decoder.architecture import Architecture
+from spectralmc.llm.decoder.layers import in_panels, placeholders
 
 Named: TypeAlias = Mapping[str, Value]
 

@@ -11,12 +11,12 @@ from effects.compute import Place, Resident
 from effects.errors import InvalidInput
 from effects.process import MeasureRoom
 from effects.program import Action, Steps, fail, program
-from spectralmc.llm.arranging import arranged_ends, arranged_layer
-from spectralmc.llm.config import Config
-from spectralmc.llm.parts import part_sizes
-from spectralmc.llm.seeding import seeded_part
-from spectralmc.llm.shards import Stored
-from spectralmc.llm.stepping import StepError
+from spectralmc.llm.decoder.step import StepError
+from spectralmc.llm.loading.config import Config
+from spectralmc.llm.loading.layout import arranged_ends, arranged_layer
+from spectralmc.llm.loading.parts import part_sizes
+from spectralmc.llm.loading.random_weights import seeded_part
+from spectralmc.llm.loading.shards import Stored
 from spectralmc.units import size
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import NDArray
 
-from spectralmc.llm.folder import Folder
-from spectralmc.llm.jobs import Finish, Job, Run
-from spectralmc.llm.transcript import Transcript
+from spectralmc.llm.loading.folder import Folder
+from spectralmc.llm.scheduling.jobs import Finish, Job, Run
+from spectralmc.llm.text.transcript import Transcript
 
 
 @final

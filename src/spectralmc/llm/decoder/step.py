@@ -18,8 +18,8 @@ from effects.graph import DType, Graph, TensorType, Value, ops
 from effects.layers import paging
 from effects.layers.paging import PAGE
 from effects.program import Steps, program
-from spectralmc.llm.architecture import Architecture
-from spectralmc.llm.decoder import Decoder, placeholders
+from spectralmc.llm.decoder.architecture import Architecture
+from spectralmc.llm.decoder.layers import Decoder, placeholders
 
 StepError: TypeAlias = ComputeError | TransferError
 

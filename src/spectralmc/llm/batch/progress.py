@@ -19,9 +19,9 @@ from effects.arrays import digest
 from effects.errors import StorageFailed
 from effects.program import Steps, fail, program
 from effects.storage import LOCK_FILE, AppendFile, ListFolder, LockFolder, ReadFile
-from spectralmc.llm.completion import Completion
-from spectralmc.llm.folder import Folder
-from spectralmc.llm.jobs import Job
+from spectralmc.llm.loading.folder import Folder
+from spectralmc.llm.scheduling.jobs import Job
+from spectralmc.llm.tasks.completion import Completion
 
 MOST_BYTES = 1 << 36
 _FILE = "finished"

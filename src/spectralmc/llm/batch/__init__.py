@@ -1,0 +1,1 @@
+"""Files of requests, and batches that go on after a stop."""

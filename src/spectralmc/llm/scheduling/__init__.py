@@ -1,0 +1,1 @@
+"""Which tokens run in each step, and which token comes next."""

@@ -1,0 +1,1 @@
+"""What users ask of a model: generating, chatting and scoring."""
