@@ -25,6 +25,7 @@ from effects.sharding.stages import OTHER
 from effects.storage import StorageEffect
 from effects.workers import DEFAULT_TIMEOUT_SECONDS, Merge, WorkerEffect
 from interpreters.distributed.collectives import Workers
+from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import answered
 from interpreters.runtime.engine import Engine
 from interpreters.runtime.tensors import Tensors, prefixed
@@ -124,7 +125,7 @@ class Session:
             return self._workers.perform(effect)
         from interpreters import capture  # late, because it imports torch
 
-        return capture.perform(effect)
+        return capture.perform(effect, with_origins=PROFILER.get() is not None)
 
     def _open_feeds(self) -> Feeds:
         from interpreters.data import Feeds  # late, because it imports torch

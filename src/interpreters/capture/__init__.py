@@ -12,7 +12,8 @@ from interpreters.capture.functions import capture
 from interpreters.refusal import answered
 
 
-def perform(effect: CaptureEffect) -> Reply:
+def perform(effect: CaptureEffect, *, with_origins: bool) -> Reply:
+    """`with_origins` notes the line of the user's code behind each value, for a profile."""
     if isinstance(effect, Construct):
         return effect.reply(answered(lambda: construct(effect), CaptureError))
-    return effect.reply(answered(lambda: capture(effect), CaptureError))
+    return effect.reply(answered(lambda: capture(effect, with_origins=with_origins), CaptureError))

@@ -22,11 +22,10 @@ from interpreters.capture.recorder import Recorder
 from interpreters.capture.repeatability import check_repeatable
 from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
-from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import Refusal
 
 
-def capture(effect: Capture) -> Captured:
+def capture(effect: Capture, *, with_origins: bool) -> Captured:
     if not callable(effect.function):
         kind = type(effect.function).__name__
         raise Refusal(InvalidInput("the function", f"a {kind} cannot be called"))
@@ -34,7 +33,7 @@ def capture(effect: Capture) -> Captured:
     with torch.inference_mode(False):
         module = TracedModule(_owner(effect.function), recorder)
         arguments, keywords = _stand_ins(effect, recorder)
-    if PROFILER.get() is not None:
+    if with_origins:
         recorder.origins = Origins(module.copy)
     function = _on_copy(effect.function, module.copy)
     if effect.through is not None:

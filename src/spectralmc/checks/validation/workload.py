@@ -1,6 +1,6 @@
-"""The few launches that NVIDIA's tools watch: python -m spectralmc.checks.validation.workload DEVICE SIDE
+"""The few launches that NVIDIA's tools watch. Run it as a module, with DEVICE SIDE [CASE]...
 
-Proof cases that are named after SIDE run too. It prints what each kernel is, as one line of JSON.
+The named proof cases run too. It prints what each kernel is, as one line of JSON.
 """
 
 from __future__ import annotations
