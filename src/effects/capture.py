@@ -112,6 +112,10 @@ class Capture(Effect[Captured, CaptureError]):
     through: Callable[..., object] | None = field(default=None, kw_only=True)
     """Trace `through(function, *arguments)`: a loss around a model that keeps its own names."""
     definitions: Definitions = field(factory=dict, kw_only=True)
+    repeated: bool | None = field(default=None, kw_only=True)
+    """Whether the graph stands for later calls too, so that Python state which would change them
+    is refused. By default it does if it has gradients, or overwrites more than its arguments.
+    """
 
 
 @final
