@@ -7,13 +7,14 @@ from typing import TypeAlias, final
 
 from attrs import field, frozen
 
-from effects.arrays import Arrays
-from effects.devices import Placement
+from effects.arrays import Array, Arrays
+from effects.devices import Gpu, Placement
 from effects.errors import (
     DeviceUnavailable,
     InvalidInput,
     OutOfMemory,
     PolicyViolation,
+    SessionUnavailable,
     StateConsumed,
     ToolchainUnavailable,
     TransferRejected,
@@ -34,8 +35,24 @@ class Resident:
     """The interpreters' own; a program has no use for it."""
 
 
+@final
+@frozen(eq=False)
+class GpuArray:
+    """A tensor of the caller's in a GPU's memory, as an `Array` is one in the host's."""
+
+    placement: Gpu
+    type: TensorType
+    data: object = field(repr=False)
+    """A torch tensor of that shape and element size, with any strides."""
+
+
 TransferError: TypeAlias = (
-    DeviceUnavailable | OutOfMemory | TransferRejected | WrongPlacement | StateConsumed
+    DeviceUnavailable
+    | OutOfMemory
+    | TransferRejected
+    | WrongPlacement
+    | StateConsumed
+    | SessionUnavailable
 )
 ComputeError: TypeAlias = (
     InvalidInput
@@ -44,6 +61,7 @@ ComputeError: TypeAlias = (
     | PolicyViolation
     | WrongPlacement
     | StateConsumed
+    | SessionUnavailable
 )
 
 
@@ -71,6 +89,25 @@ class Fetch(Effect[Arrays, TransferError]):
 
     tensors: Resident
     names: tuple[str, ...] | None = None
+
+
+@final
+@frozen(eq=False)
+class Import(Effect[Resident, TransferError]):
+    """`Place` for tensors that are on the run's GPU already. It is ordered with torch's stream."""
+
+    arrays: Mapping[str, GpuArray]
+
+
+@final
+@frozen(eq=False)
+class Export(Effect[Mapping[str, Array | GpuArray], TransferError]):
+    """Give tensors to the caller where they live, and consume the handle.
+
+    Nothing else will write to their memory. On a GPU this is ordered with torch's stream.
+    """
+
+    tensors: Resident
 
 
 @final

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import final
 
-from attrs import frozen
+from attrs import field, frozen
 
 from effects.devices import Device, Placement
 
@@ -118,5 +118,20 @@ class WrongPlacement(Error):
 @final
 @frozen
 class StateConsumed(Error):
+    interrupted: bool = field(default=False, kw_only=True)
+
     def __str__(self) -> str:
+        if self.interrupted:
+            return "a step was interrupted while it overwrote this state: place the state again"
         return "a step has overwritten this state: use the state that the step returned"
+
+
+@final
+@frozen
+class SessionUnavailable(Error):
+    """The session is closed, is another process's, or is not the one that holds the tensors."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from effects.capture import CaptureEffect
-from effects.compute import Fetch, Infer, InferStep, Initialise, Place, TrainStep, Transfer
+from effects.compute import (
+    Export,
+    Fetch,
+    Import,
+    Infer,
+    InferStep,
+    Initialise,
+    Place,
+    TrainStep,
+    Transfer,
+)
 from effects.data import DataEffect
 from effects.process import ProcessEffect
 from effects.program import Reply
@@ -17,6 +27,8 @@ AnyEffect: TypeAlias = (
     Place
     | Transfer
     | Fetch
+    | Import
+    | Export
     | Initialise
     | Infer
     | InferStep

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import final
 
 from effects.compute import Initialise
-from effects.devices import Cpu, TransferPolicy
+from effects.devices import Cpu, Pageable, TransferPolicy
 from effects.graph import Graph
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
 from interpreters.compiler.plan import Plan, plan
-from interpreters.dispatcher import Session
+from interpreters.dispatcher import Dispatcher
 from interpreters.runtime.dry_engine import DryEngine
 from interpreters.runtime.engine import Launch, Location
+from interpreters.runtime.tensors import Tensors
 
 
 @final
@@ -35,8 +36,10 @@ class _PlanningEngine:
 
 def rehearsing(plans: list[Plan]) -> Interpreter:
     """A dry run that appends each plan to `plans`. A plan is the same for every device."""
-    device = Session(Cpu(), _PlanningEngine(plans), TransferPolicy(), dry=True)
-    host = Session(Cpu(), DryEngine(), TransferPolicy(), dry=True)
+    device, host = (
+        Dispatcher(Cpu(), Tensors(engine, Pageable(), TransferPolicy()), dry=True)
+        for engine in (_PlanningEngine(plans), DryEngine())
+    )
 
     def perform(effect: AnyEffect) -> Reply:
         return (host if isinstance(effect, Initialise) else device).perform(effect)

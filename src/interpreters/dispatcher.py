@@ -1,23 +1,27 @@
-"""One run's interpreter: it opens the device, and sends each effect to the part that answers it."""
+"""One program's interpreter, which sends each effect to the part that answers it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, assert_never, final
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, final
 
 from effects.arrays import Arrays
 from effects.compute import (
     ComputeError,
+    Export,
     Fetch,
+    Import,
     Infer,
     InferStep,
     Initialise,
     Place,
+    Resident,
     TrainStep,
     Transfer,
     TransferError,
 )
 from effects.data import DataEffect
-from effects.devices import Cpu, Cuda, Device, Gpu, Pageable, Reference, Rocm, TransferPolicy, home
+from effects.devices import Cpu, Device, Gpu, Pageable, Reference, TransferPolicy
 from effects.interpreter import AnyEffect
 from effects.process import ProcessEffect
 from effects.program import Reply
@@ -25,35 +29,16 @@ from effects.sharding.stages import OTHER
 from effects.storage import StorageEffect
 from effects.workers import DEFAULT_TIMEOUT_SECONDS, Merge, WorkerEffect
 from interpreters.distributed.collectives import Workers
-from interpreters.observers.profiler import PROFILER
+from interpreters.engines import open_engine
 from interpreters.refusal import answered
-from interpreters.runtime.engine import Engine
-from interpreters.runtime.tensors import Tensors, prefixed
+from interpreters.runtime.dry_engine import DryEngine
+from interpreters.runtime.tensors import Tensors
 from interpreters.storage import files
 from interpreters.storage.locks import Locks
 from interpreters.system.process import Process
 
 if TYPE_CHECKING:
     from interpreters.data import Feeds
-
-
-def open_engine(device: Device) -> Engine:
-    """Imports are late so that a run pays only for its own device. May raise `Refusal`."""
-    match device:
-        case Reference():
-            from interpreters.reference.engine import ReferenceEngine
-
-            return ReferenceEngine()
-        case Cpu():
-            from interpreters.cpu.engine import open_cpu
-
-            return open_cpu(device)
-        case Cuda() | Rocm():
-            from interpreters.gpu.engine import open_gpu
-
-            return open_gpu(device)
-        case _:
-            assert_never(device)
 
 
 def _initialiser(effect: Initialise) -> Device:
@@ -63,21 +48,24 @@ def _initialiser(effect: Initialise) -> Device:
 
 
 @final
-class Session:
-    """`dry` says that the engine computes nothing, and that no file is to be written."""
+class Dispatcher:
+    """`dry` says that the engine computes nothing, and that no file is to be written.
+
+    `with_origins` has captures note the user's lines, for a profile.
+    """
 
     def __init__(
         self,
         device: Device,
-        engine: Engine,
-        policy: TransferPolicy,
+        tensors: Tensors,
         *,
         dry: bool = False,
+        with_origins: bool = False,
         worker_timeout: float = DEFAULT_TIMEOUT_SECONDS,
     ) -> None:
         self._device = device
-        self._engine = engine
-        self._tensors = Tensors(engine, home(device), policy)
+        self._tensors = tensors
+        self._with_origins = with_origins
         self._dry = dry
         self._feeds: Feeds | None = None
         self._locks = Locks()
@@ -86,11 +74,12 @@ class Session:
 
     def close(self) -> None:
         """End the threads and processes that load data, and give back links, locks and signals."""
-        if self._feeds is not None:
-            self._feeds.close()
-        self._workers.close()
-        self._locks.release()
-        self._process.release()
+        with ExitStack() as each_in_turn:
+            each_in_turn.callback(self._process.release)
+            each_in_turn.callback(self._locks.release)
+            each_in_turn.callback(self._workers.close)
+            if self._feeds is not None:
+                self._feeds.close()
 
     def perform(self, effect: AnyEffect) -> Reply:
         tensors = self._tensors
@@ -109,12 +98,14 @@ class Session:
                 return effect.reply(answered(lambda: tensors.fetch(held, names), TransferError))
             case Transfer(tensors=held, destination=to):
                 return effect.reply(answered(lambda: tensors.transfer(held, to), TransferError))
+            case Import(arrays=given):
+                return effect.reply(answered(lambda: tensors.imported(given), TransferError))
+            case Export(tensors=held):
+                return effect.reply(answered(lambda: tensors.exported(held), TransferError))
             case Initialise():
                 return effect.reply(answered(lambda: self._initialise(effect), ComputeError))
-            case Merge(graph=graph, tensors=held):
-                other = [prefixed(OTHER, effect.other)]
-                merged = answered(lambda: tensors.train_step(graph, held, other), ComputeError)
-                return effect.reply(merged)
+            case Merge():
+                return effect.reply(answered(lambda: self._merge(effect), ComputeError))
         if isinstance(effect, DataEffect):
             return (self._feeds or self._open_feeds()).perform(effect)
         if isinstance(effect, StorageEffect):
@@ -125,7 +116,7 @@ class Session:
             return self._workers.perform(effect)
         from interpreters import capture  # late, because it imports torch
 
-        return capture.perform(effect, with_origins=PROFILER.get() is not None)
+        return capture.perform(effect, with_origins=self._with_origins)
 
     def _open_feeds(self) -> Feeds:
         from interpreters.data import Feeds  # late, because it imports torch
@@ -133,11 +124,19 @@ class Session:
         self._feeds = Feeds()
         return self._feeds
 
+    def _merge(self, effect: Merge) -> Resident:
+        other = self._tensors.prefixed(OTHER, effect.other)
+        return self._tensors.train_step(effect.graph, effect.tensors, [other])
+
     def _initialise(self, effect: Initialise) -> Arrays:
-        on_gpu = isinstance(self._device, Gpu) and not self._dry
-        host = Tensors(
-            open_engine(_initialiser(effect)) if on_gpu else self._engine,
-            Pageable(),
-            TransferPolicy(),
-        )
-        return host.fetch(host.infer(effect.graph, [host.place(effect.inputs)]), None)
+        if not isinstance(self._device, Gpu):
+            return _initialised(self._tensors, effect)
+        engine = DryEngine() if self._dry else open_engine(_initialiser(effect))
+        try:
+            return _initialised(Tensors(engine, Pageable(), TransferPolicy()), effect)
+        finally:
+            engine.finish()
+
+
+def _initialised(host: Tensors, effect: Initialise) -> Arrays:
+    return host.fetch(host.infer(effect.graph, [host.place(effect.inputs)]), None)

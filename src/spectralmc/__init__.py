@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from spectralmc.runs.comparing import diff as diff
     from spectralmc.runs.verifying import verify as verify
     from spectralmc.session import Failed as Failed
+    from spectralmc.session import Session as Session
     from spectralmc.session import dry_run as dry_run
     from spectralmc.session import run as run
     from spectralmc.session import unwrap as unwrap
@@ -103,7 +104,7 @@ _NAMES_BY_MODULE = {
     "spectralmc.training.initialising": ["initialise"],
     "effects.data": ["Load", "Loader"],
     "spectralmc.profiling": ["profile"],
-    "spectralmc.session": ["Failed", "dry_run", "run", "unwrap"],
+    "spectralmc.session": ["Failed", "Session", "dry_run", "run", "unwrap"],
     "spectralmc.runs.comparing": ["diff"],
     "spectralmc.runs.checkpointer": ["Checkpoints"],
     "spectralmc.runs.verifying": ["verify"],

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import final
 
 from attrs import asdict
@@ -13,7 +14,7 @@ from attrs import asdict
 from effects.devices import Device, home
 from effects.profile import EffectCost, KernelCost
 from interpreters.backend.kernel_cache import cache_folder
-from interpreters.observers.profiler import Profiler, profiled_by
+from interpreters.observers.profiler import Profiler
 from interpreters.runtime.memory_meter import Gauge, gauging
 from spectralmc.units import aligned, duration, size
 
@@ -66,16 +67,35 @@ class Profile:
         return self.summary()
 
 
+_SURROUNDING: ContextVar[Profile | None] = ContextVar("profile", default=None)
+"""Read once where a program is started. The interpreters are handed their profiler."""
+
+
+@contextmanager
+def _surrounded_by(found: Profile | None) -> Iterator[None]:
+    token = _SURROUNDING.set(found)
+    try:
+        yield
+    finally:
+        _SURROUNDING.reset(token)
+
+
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Watch every run that this thread starts inside the block. No result changes."""
-    profiler = Profiler()
-    with profiled_by(profiler):
-        yield Profile(profiler)
+    found = Profile(Profiler())
+    with _surrounded_by(found):
+        yield found
 
 
 def unprofiled() -> AbstractContextManager[None]:
-    return profiled_by(None)
+    return _surrounded_by(None)
+
+
+def profiler_of(given: Profile | None) -> Profiler | None:
+    """That of `given`, or else of the `profile` block that the caller is in."""
+    found = given or _SURROUNDING.get()
+    return found._profiler if found else None
 
 
 def metering(device: Device) -> AbstractContextManager[Gauge]:

@@ -1,5 +1,6 @@
 """A CPU backend whose kernels and thread pool run as AArch64 code, in one qemu-user process."""
 
+import contextlib
 import mmap
 import os
 import subprocess
@@ -51,6 +52,7 @@ class SharedMemory(HostMemory):
 
 class EmulatedBackend:
     placement = Pageable()
+    current = contextlib.nullcontext
 
     def __init__(self, server):
         command = installed.program(CROSS_COMPILER)

@@ -21,8 +21,18 @@ HEADERS = {
     ROCM: (installed.TOOLS / "hip-headers/usr/include", "hip/hip_runtime_api.h", "hip/hiprtc.h"),
 }
 CONSTANTS = {
-    CUDA: ("CUDA_SUCCESS", "CUDA_ERROR_OUT_OF_MEMORY", "CU_STREAM_CAPTURE_MODE_RELAXED"),
-    ROCM: ("hipSuccess", "hipErrorOutOfMemory", "hipStreamCaptureModeRelaxed"),
+    CUDA: (
+        "CUDA_SUCCESS",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CU_STREAM_CAPTURE_MODE_RELAXED",
+        "CU_STREAM_NON_BLOCKING",
+    ),
+    ROCM: (
+        "hipSuccess",
+        "hipErrorOutOfMemory",
+        "hipStreamCaptureModeRelaxed",
+        "hipStreamNonBlocking",
+    ),
 }
 
 # A number is spelled as its size in bytes. A pointer is a star, then the size of the number or
@@ -96,7 +106,12 @@ def test_the_drivers_functions_are_declared_as_in_the_header(vendor, tmp_path):
 @each_vendor
 def test_the_drivers_constants_are_those_of_the_header(vendor, tmp_path):
     theirs = from_headers(vendor, [f"int({name})" for name in CONSTANTS[vendor]], tmp_path)
-    assert list(map(int, theirs)) == [0, driver.OUT_OF_MEMORY, driver.CAPTURE_RELAXED]
+    assert list(map(int, theirs)) == [
+        0,
+        driver.OUT_OF_MEMORY,
+        driver.CAPTURE_RELAXED,
+        driver.STREAM_NON_BLOCKING,
+    ]
 
 
 @each_vendor

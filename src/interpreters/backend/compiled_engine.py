@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar, final
 
 import numpy as np
@@ -37,6 +39,8 @@ class Loaded:
     """Runs it call by call, each under its label for NVTX, and gives the seconds of each."""
     kernels: Sequence[tuple[str, str]]
     """The name and variant of each call."""
+    code: object
+    """The kernels stay loaded for as long as this lives."""
 
 
 class Backend(Protocol):
@@ -47,6 +51,9 @@ class Backend(Protocol):
     def placement(self) -> Placement: ...
 
     def load(self, plan: Plan) -> Loaded: ...
+
+    def current(self) -> AbstractContextManager[None]:
+        """Inside, the calling thread can use the device."""
 
     def finish(self) -> None: ...
 
@@ -105,30 +112,42 @@ def _planned(request: _Request) -> Plan:
 
 @final
 class CompiledEngine:
-    def __init__(self, backend: Backend, profiler: Profiler | None = None) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._profiler = profiler
+        self._profiler: Profiler | None = None
         self.memory = backend.memory
         self._scratch = Workspace(backend.memory, backend.placement)
+
+    def profiled_by(self, profiler: Profiler) -> CompiledEngine:
+        """The same device, with the graphs that are prepared through it timed."""
+        watched = copy.copy(self)
+        watched._profiler = profiler
+        return watched
+
+    def current(self) -> AbstractContextManager[None]:
+        return self._backend.current()
+
+    def held(self) -> list[Block]:
+        return self._scratch.held()
 
     def prepare(
         self, graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]
     ) -> Launch:
         if self._profiler is None:
             planned = _planned(_Request(graph, inputs, outputs))
-            run, sampled = self._backend.load(planned).run, None
+            loaded, sampled = self._backend.load(planned), None
         else:
             with self._profiler.compiling():
                 planned = plan(graph, inputs, outputs)  # an equal graph's plan has other origins
                 loaded = self._backend.load(planned)
-            run, sampled = loaded.run, self._profiler.sampling(planned, loaded)
-        constants = self._placed(planned.constants)
+            sampled = self._profiler.sampling(planned, loaded)
+        constants, scratch_bytes = self._placed(planned.constants), planned.scratch_bytes
 
         def launch(blocks: Sequence[Block]) -> None:
-            scratch = self._scratch.of(planned.scratch_bytes)
+            scratch = self._scratch.of(scratch_bytes)
             bases = constants.address, scratch.address, *[block.address for block in blocks]
             if sampled is None:
-                run(bases)
+                loaded.run(bases)
             else:
                 sampled(bases, len(scratch.data))
 

@@ -8,9 +8,9 @@ from effects.arrays import Array
 from effects.devices import Placement, TransferPolicy
 from effects.errors import ToolchainUnavailable
 from effects.graph import DType, Graph, Value, ops
+from interpreters.backend.compiled_engine import CompiledEngine
 from interpreters.reference.evaluator import evaluate
 from interpreters.refusal import Refusal
-from interpreters.runtime.engine import Engine
 from interpreters.runtime.tensors import Tensors
 
 _COUNT = 64
@@ -29,7 +29,7 @@ def _probes(a: Value, b: Value, c: Value, tiny: Value) -> dict[str, Value]:
     }
 
 
-def require_ieee(engine: Engine, home: Placement, tool: str) -> None:
+def require_ieee(engine: CompiledEngine, home: Placement, tool: str) -> None:
     """This uses the engine up."""
     inputs: dict[str, Array] = {}
     outputs: dict[str, Value] = {}
@@ -45,7 +45,8 @@ def require_ieee(engine: Engine, home: Placement, tool: str) -> None:
     graph = Graph.of(outputs)
     tensors = Tensors(engine, home, TransferPolicy(staging_bytes=0))
     try:
-        found = tensors.fetch(tensors.infer(graph, [tensors.place(inputs)]), None)
+        with engine.current():
+            found = tensors.fetch(tensors.infer(graph, [tensors.place(inputs)]), None)
     finally:
         engine.finish()
     expected = evaluate(graph, inputs)

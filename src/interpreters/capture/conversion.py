@@ -27,13 +27,23 @@ def part_type(tensor: torch.Tensor) -> TensorType:
     return TensorType(ELEMENT_TYPES[tensor.dtype], tuple(tensor.shape))
 
 
-def array_of(tensor: torch.Tensor, name: str) -> Array:
-    """The tensor's elements, in the same memory if that is the host's."""
+def held_type(tensor: torch.Tensor, name: str) -> TensorType:
+    """The type of `array_of(tensor)`, found without reading an element."""
+    _require_elements(tensor, name)
+    return TensorType(ELEMENT_TYPES[tensor.dtype], (*tensor.shape, *[2] * tensor.is_complex()))
+
+
+def _require_elements(tensor: torch.Tensor, name: str) -> None:
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         raise Refusal(InvalidInput(name, "it holds no data yet"))
     if not is_representable(tensor):
         layout = "nested" if tensor.is_nested else tensor.layout
         raise Refusal(InvalidInput(name, f"{layout} tensors of {tensor.dtype} are not supported"))
+
+
+def array_of(tensor: torch.Tensor, name: str) -> Array:
+    """The tensor's elements, in the same memory if that is the host's."""
+    _require_elements(tensor, name)
     plain = tensor.detach().cpu().resolve_conj().resolve_neg()
     if plain.is_complex():
         plain = torch.view_as_real(plain)

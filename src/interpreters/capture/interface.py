@@ -16,7 +16,7 @@ from effects.capture import Bound
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from effects.program import Outcome
-from interpreters.capture.conversion import TORCH_TYPES, array_of, tensor_of
+from interpreters.capture.conversion import TORCH_TYPES, array_of, held_type, tensor_of
 from interpreters.capture.structure import Replacement
 from interpreters.refusal import Refusal, answered
 
@@ -44,6 +44,14 @@ def argument_array(leaf: object, name: str) -> tuple[Array, torch.dtype]:
     if not isinstance(leaf, Array):
         raise Refusal(InvalidInput(name, f"{leaf} is a type, and holds no data"))
     return leaf, TORCH_TYPES[leaf.dtype]
+
+
+def argument_type(leaf: object, name: str) -> tuple[TensorType, torch.dtype]:
+    """As `argument_array`, but a tensor on a GPU is not copied to the host."""
+    if isinstance(leaf, torch.Tensor):
+        return held_type(leaf, name), leaf.dtype
+    array, dtype = argument_array(leaf, name)
+    return array.type, dtype
 
 
 @final

@@ -1,11 +1,13 @@
-"""Run a plan on the host: the whole of it in one native call."""
+"""Run a plan on the host: the whole of it in one native call, unless it takes long."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import time
+import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import resources
 from pathlib import Path
 from typing import final
@@ -31,13 +33,16 @@ from interpreters.cpu.toolchain import (
     find_compiler,
     host_instruction_sets,
 )
-from interpreters.observers.profiler import PROFILER
 from interpreters.refusal import Refusal
 from interpreters.render.cpu import module_source, render
 from interpreters.render.cpu_kernel import InstructionSet
 from interpreters.runtime.memory import HostMemory, pageable_bytes
 
+_PATIENCE_MILLISECONDS = 20
+"""After this long a graph pauses at the end of its kernel, so that Python can handle signals."""
+
 _render = functools.lru_cache(maxsize=4096)(render)
+_libc = ctypes.CDLL(None)
 
 
 def open_cpu(device: Cpu) -> CompiledEngine:
@@ -49,7 +54,7 @@ def open_cpu(device: Cpu) -> CompiledEngine:
     compiler, target = find_compiler(), INSTRUCTION_SETS[name]
     _require_ieee(compiler, target)
     backend = CpuBackend(compiler, target, device.threads or usable_cores())
-    return CompiledEngine(backend, PROFILER.get())
+    return CompiledEngine(backend)
 
 
 @functools.cache
@@ -68,13 +73,30 @@ def _loaded(path: Path) -> ctypes.CDLL:
         raise Refusal(ToolchainUnavailable("a compiled kernel", str(error))) from error
 
 
+@final
+class _Kernels:
+    """A library, unloaded with the last reference to it. A process can map only so many."""
+
+    def __init__(self, path: Path) -> None:
+        self._library = _loaded(path)
+        handle = ctypes.c_void_p(self._library._handle)
+        weakref.finalize(self, _libc.dlclose, handle).atexit = False
+
+    def address(self, name: str) -> int:
+        return ctypes.c_void_p.from_buffer(self._library[name]).value or 0
+
+
+_kernels = functools.lru_cache(maxsize=128)(_Kernels)
+
+
 @functools.cache
 def _runtime(compiler: Compiler) -> ctypes.CDLL:
     runtime = _loaded(compiler.library(runtime_source(), ("-pthread",)))
     pointer, number = ctypes.c_void_p, ctypes.c_longlong
     runtime.open_pool.argtypes, runtime.open_pool.restype = [number, pointer, number], pointer
     runtime.close_pool.argtypes, runtime.close_pool.restype = [pointer], None
-    runtime.run.argtypes, runtime.run.restype = [pointer, pointer, number, pointer, pointer], None
+    runtime.run.argtypes = [pointer, pointer, number, pointer, pointer, number, number]
+    runtime.run.restype = number
     runtime.touch_library.argtypes, runtime.touch_library.restype = [pointer], None
     return runtime
 
@@ -104,14 +126,18 @@ class CpuBackend:
         rows: list[tuple[int, ...]] = []
         for call, kernel in zip(plan.calls, kernels, strict=True):
             name = kernel_name(kernel.body)
-            function = ctypes.cast(libraries[name][name], ctypes.c_void_p).value or 0
+            function = libraries[name].address(name)
             rows.append((function, *partition(kernel, self._threads), len(call.arguments)))
         places = [(base_number(at), at.offset) for call in plan.calls for at in call.arguments]
         calls, arguments = _table(rows), _table(places)
 
         def run(bases: tuple[int, ...]) -> None:
             addresses = (ctypes.c_void_p * len(bases))(*bases)
-            self._runtime.run(self._pool, calls, len(rows), arguments, addresses)
+            done = 0
+            while done < len(rows):
+                done = self._runtime.run(
+                    self._pool, calls, len(rows), arguments, addresses, done, _PATIENCE_MILLISECONDS
+                )
 
         def timed(bases: tuple[int, ...], labels: Sequence[str]) -> list[float]:
             addresses = (ctypes.c_void_p * len(bases))(*bases)
@@ -120,16 +146,20 @@ class CpuBackend:
                 call, own = _table([row]), _table(places[first : first + row[-1]])
                 first += row[-1]
                 start = time.perf_counter()
-                self._runtime.run(self._pool, call, 1, own, addresses)
+                self._runtime.run(self._pool, call, 1, own, addresses, 0, 0)
                 seconds.append(time.perf_counter() - start)
             return seconds
 
-        return Loaded(run, timed, [(kernel_name(each.body), each.variant) for each in kernels])
+        named = [(kernel_name(each.body), each.variant) for each in kernels]
+        return Loaded(run, timed, named, code=libraries)
+
+    def current(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def finish(self) -> None:
         self._runtime.close_pool(self._pool)
 
-    def _library(self, bodies: dict[str, str]) -> ctypes.CDLL:
-        library = _loaded(self._compiler.library(module_source(bodies), self._target.flags))
-        self._runtime.touch_library(library[next(iter(bodies))])
+    def _library(self, bodies: dict[str, str]) -> _Kernels:
+        library = _kernels(self._compiler.library(module_source(bodies), self._target.flags))
+        self._runtime.touch_library(library.address(next(iter(bodies))))
         return library

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
 typedef long long idx;
 typedef unsigned long long u64;
@@ -135,11 +136,23 @@ extern "C" void touch_library(const void* function) {
   }
 }
 
-extern "C" void run(Pool* pool, const Call* calls, idx count, const Argument* argument, char* const* bases) {
+static idx milliseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
+
+// Runs the calls from `first` on, and gives the number of the next. It returns early once `patience`
+// milliseconds have passed, because Python handles a signal only when it has control.
+extern "C" idx run(Pool* pool, const Call* calls, idx count, const Argument* argument, char* const* bases,
+                   idx first = 0, idx patience = 1LL << 60) {
   fenv_t callers;
   fegetenv(&callers);
   fesetenv(FE_DFL_ENV);
-  for (const Call* call = calls; call < calls + count; ++call) {
+  const idx deadline = milliseconds() + patience;
+  const Call* call = calls;
+  for (; call < calls + first; ++call) argument += call->arguments;
+  for (; call < calls + count && (call == calls + first || milliseconds() < deadline); ++call) {
     char* pointers[call->arguments];
     for (char*& pointer : pointers) pointer = bases[argument->base] + argument->offset, ++argument;
     if (call->tasks == 1) {
@@ -150,12 +163,13 @@ extern "C" void run(Pool* pool, const Call* calls, idx count, const Argument* ar
     pool->pointers = pointers;
     ADD(pool->unfinished, call->tasks);
     for (idx at = 0; at < pool->size; ++at) {
-      const u64 first = call->tasks * at / pool->size, end = call->tasks * (at + 1) / pool->size;
-      __atomic_store_n(&pool->members[at].share, end << 32 | first, __ATOMIC_SEQ_CST);
+      const u64 start = call->tasks * at / pool->size, end = call->tasks * (at + 1) / pool->size;
+      __atomic_store_n(&pool->members[at].share, end << 32 | start, __ATOMIC_SEQ_CST);
     }
     announce(pool);
     work(pool->members);
     for (int attempt = 0; LOAD(pool->unfinished); attempt += attempt < 4000) wait_a_moment(attempt);
   }
   fesetenv(&callers);
+  return call - calls;
 }

@@ -18,6 +18,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "unload_module": [c_void_p],
     "get_function": [_HANDLE_OUT, c_void_p, c_char_p],
     "launch_kernel": [c_void_p, *[c_uint] * 7, c_void_p, _HANDLE_OUT, _HANDLE_OUT],
+    "create_stream": [_HANDLE_OUT, c_uint],
+    "destroy_stream": [c_void_p],
     "begin_capture": [c_void_p, c_int],
     "end_capture": [c_void_p, _HANDLE_OUT],
     "instantiate_graph": [_HANDLE_OUT, c_void_p, c_ulonglong],
@@ -29,6 +31,7 @@ SIGNATURES: dict[str, list[Any]] = {
 # Both vendors give these the same numbers.
 OUT_OF_MEMORY = 2
 CAPTURE_RELAXED = 2
+STREAM_NON_BLOCKING = 1
 
 
 @final
@@ -75,18 +78,24 @@ class Driver:
             "launch_kernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, None
         )
 
-    def capture(self, stream: int, launches: Callable[[], None]) -> c_void_p:
-        """Record what `launches` puts on the stream, without running it."""
-        graph, instance = c_void_p(), c_void_p()
-        self._call("begin_capture", stream, CAPTURE_RELAXED)
+    def capture(self, launches: Callable[[int], None]) -> c_void_p:
+        """Record what `launches` puts on the stream that it is given, without running it.
+
+        The stream is a new one, because on a shared one another thread's work would be recorded.
+        """
+        stream, graph, instance = c_void_p(), c_void_p(), c_void_p()
+        self._call("create_stream", byref(stream), STREAM_NON_BLOCKING)
         try:
-            launches()
-        finally:
-            self._call("end_capture", stream, byref(graph))
-        try:
+            self._call("begin_capture", stream, CAPTURE_RELAXED)
+            try:
+                launches(stream.value or 0)
+            finally:
+                self._call("end_capture", stream, byref(graph))
             self._call("instantiate_graph", byref(instance), graph, 0)
         finally:
-            self._call("destroy_graph", graph)
+            if graph:
+                self._call("destroy_graph", graph)
+            self._call("destroy_stream", stream)
         return instance
 
     def replay(self, instance: c_void_p, stream: int) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_void_p
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import torch
 
@@ -19,11 +21,16 @@ from interpreters.compiler.plan import Plan
 from interpreters.gpu.driver import Driver
 from interpreters.gpu.memory import GpuMemory, streams
 from interpreters.gpu.modules import compile_plan
+from interpreters.gpu.pacing import Pacer, stretches, work_of
 from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
-from interpreters.observers.profiler import PROFILER, marked
+from interpreters.observers.profiler import marked
 from interpreters.refusal import Refusal
+from interpreters.runtime.engine import Abandoned
 from interpreters.runtime.memory import Workspace
+
+_GraphKey: TypeAlias = tuple[int, int, tuple[int, ...]]
+"""The numbers of a plan and of the first call of a stretch, and the bases."""
 
 _CAPTURED_GRAPHS = 1024
 """A captured graph holds its addresses, so a plan has one for each set that recurs."""
@@ -61,7 +68,7 @@ def open_gpu(device: Gpu) -> CompiledEngine:
     require_present(device)
     compiler = gpu_compiler(vendor_of(device))
     _require_ieee(device, compiler)
-    return CompiledEngine(GpuBackend(device, compiler), PROFILER.get())
+    return CompiledEngine(GpuBackend(device, compiler))
 
 
 @functools.cache
@@ -70,34 +77,54 @@ def _require_ieee(device: Gpu, compiler: GpuCompiler) -> None:
 
 
 @final
+class _Code:
+    """Stands for one loaded plan. When it is freed, so can the plan's modules and graphs be."""
+
+
+@final
 class GpuBackend:
     def __init__(self, device: Gpu, compiler: GpuCompiler) -> None:
         self.placement = device
         self._compiler = compiler
         try:
-            self._callers_device = torch.cuda.current_device()
-            torch.cuda.set_device(device.index)
-            torch.cuda.synchronize()  # makes the device's context current in this thread
+            self._stream = streams(device.index)[0]
+            with self.current():
+                self._stream.synchronize()
         except RuntimeError as error:
             raise Refusal(DeviceUnavailable(device, str(error).partition("\n")[0])) from error
         self.memory = GpuMemory(device)
         self._partials = Workspace(self.memory, device)
         self._driver = Driver(compiler.vendor, device)
-        self._stream = streams(device.index)[0]
+        self._pacer = Pacer(self._stream)
         self._modules: dict[bytes, c_void_p] = {}
-        self._graphs: OrderedDict[object, c_void_p | None] = OrderedDict()
+        self._numbers = itertools.count()
+        self._plans: dict[int, tuple[weakref.ref[_Code], set[bytes]]] = {}
+        self._graphs: OrderedDict[_GraphKey, c_void_p | None] = OrderedDict()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        callers = torch.cuda.current_device()
+        torch.cuda.set_device(self.placement.index)
+        try:
+            self._stream.query()  # any use of the runtime gives this thread the device's context
+            yield
+        finally:
+            if callers != self.placement.index:
+                torch.cuda.set_device(callers)
 
     def load(self, plan: Plan) -> Loaded:
-        driver, stream = self._driver, self._stream.cuda_stream
-        launches = []
+        driver, number, code = self._driver, next(self._numbers), _Code()
         compiled = compile_plan(plan, self._compiler, architecture_of(self.placement))
-        for call, (kernel, name, code) in zip(plan.calls, compiled, strict=True):
-            if code not in self._modules:
-                self._modules[code] = driver.load_module(code)
+        self._plans[number] = weakref.ref(code), {module for _, _, module in compiled}
+        self._unload_unused()
+        launches = []
+        for call, (kernel, name, module) in zip(plan.calls, compiled, strict=True):
+            if module not in self._modules:
+                self._modules[module] = driver.load_module(module)
             places = [(base_number(address), address.offset) for address in call.arguments]
-            launches.append((driver.function(self._modules[code], name), kernel, places))
+            launches.append((driver.function(self._modules[module], name), kernel, places))
 
-        def launch_each(bases: tuple[int, ...], part: slice = slice(None)) -> None:
+        def launch_each(bases: tuple[int, ...], part: slice, stream: int) -> None:
             for function, kernel, places in launches[part]:
                 pointers = [bases[base] + offset for base, offset in places]
                 if not kernel.partial_bytes:
@@ -109,26 +136,51 @@ class GpuBackend:
 
         partial_bytes = max((kernel.partial_bytes for _, kernel, _ in launches), default=0)
         is_single = len(launches) < 2 and not partial_bytes
-        run = launch_each if is_single else functools.partial(self._run, launch_each)
+        parts = stretches([work_of(call.kernel) for call in plan.calls])
+        own_stream = self._stream.cuda_stream
+
+        def run(bases: tuple[int, ...]) -> None:
+            bases = (*bases, self._partials.of(partial_bytes).address)
+            try:
+                for part, work in parts:
+                    self._pacer.before(work)
+                    if is_single:
+                        launch_each(bases, part, own_stream)
+                    else:
+                        launch = functools.partial(launch_each, bases, part)
+                        self._run((number, part.start, bases), launch)
+            except Refusal as refusal:
+                raise Abandoned(refusal.error) from refusal
 
         def timed(bases: tuple[int, ...], labels: Sequence[str]) -> list[float]:
             bases = (*bases, self._partials.of(partial_bytes).address)
-            return self._timed(lambda at: launch_each(bases, slice(at, at + 1)), labels)
+            try:
+                return self._timed(
+                    lambda at: launch_each(bases, slice(at, at + 1), own_stream), labels
+                )
+            except Refusal as refusal:
+                raise Abandoned(refusal.error) from refusal
 
-        return Loaded(
-            lambda bases: run((*bases, self._partials.of(partial_bytes).address)),
-            timed,
-            [(name, kernel.variant) for kernel, name, _ in compiled],
-        )
+        return Loaded(run, timed, [(name, kernel.variant) for kernel, name, _ in compiled], code)
 
     def finish(self) -> None:
-        self._stream.synchronize()
-        self._partials.release()
-        for instance in filter(None, self._graphs.values()):
+        with self.current():
+            self._stream.synchronize()
+            self._partials.release()
+            self._plans.clear()
+            self._unload_unused()
+
+    def _unload_unused(self) -> None:
+        self._plans = {number: plan for number, plan in self._plans.items() if plan[0]()}
+        used = set[bytes]().union(*(modules for _, modules in self._plans.values()))
+        graphs = [key for key in self._graphs if key[0] not in self._plans]
+        modules = self._modules.keys() - used
+        if graphs or modules:
+            self._stream.synchronize()
+        for instance in filter(None, map(self._graphs.pop, graphs)):
             self._driver.destroy(instance)
-        for module in self._modules.values():
-            self._driver.unload_module(module)
-        torch.cuda.set_device(self._callers_device)
+        for module in modules:
+            self._driver.unload_module(self._modules.pop(module))
 
     def _timed(self, launch: Callable[[int], None], labels: Sequence[str]) -> list[float]:
         """The stream is held up while a stretch is queued, or short kernels would time Python."""
@@ -147,18 +199,21 @@ class GpuBackend:
         self._stream.synchronize()
         return [start.elapsed_time(end) / 1000 for start, end in spans]
 
-    def _run(self, launch_each: Callable[[tuple[int, ...]], None], bases: tuple[int, ...]) -> None:
-        key, stream = (launch_each, bases), self._stream.cuda_stream
+    def _run(self, key: _GraphKey, launch: Callable[[int], None]) -> None:
+        stream = self._stream.cuda_stream
         if key not in self._graphs:
             self._graphs[key] = None
-            launch_each(bases)
+            launch(stream)
             if len(self._graphs) > _CAPTURED_GRAPHS and (
                 old := self._graphs.popitem(last=False)[1]
             ):
                 self._stream.synchronize()
                 self._driver.destroy(old)
             return
-        instance = self._graphs[key] or self._driver.capture(stream, lambda: launch_each(bases))
-        self._graphs[key] = instance
         self._graphs.move_to_end(key)
-        self._driver.replay(instance, stream)
+        try:
+            instance = self._graphs[key] = self._graphs[key] or self._driver.capture(launch)
+        except Refusal:
+            launch(stream)  # there is no memory for a graph, and the same kernels run without one
+        else:
+            self._driver.replay(instance, stream)

@@ -5,19 +5,24 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, final
 
 import torch
 
+from effects.arrays import Array
+from effects.compute import GpuArray
 from effects.devices import Gpu, Pageable, Pinned, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
+from effects.graph import TensorType
 from effects.transfers import Direct, Staged, Stay, TransferPlan
 from interpreters.refusal import Refusal
 from interpreters.runtime.memory import (
     Block,
     Bytes,
     HostMemory,
+    Layout,
     Pieces,
     pageable_block,
     pageable_bytes,
@@ -25,6 +30,9 @@ from interpreters.runtime.memory import (
 
 _UPLOADS_AHEAD = 2
 """How far uploads may run ahead of computing. Without a limit they would fill the device."""
+
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+"""Elements are copied as integers, which no copy alters."""
 
 _cuda: Any = torch.cuda  # its streams and events have no type annotations
 
@@ -51,9 +59,16 @@ def _over(data: Bytes) -> torch.Tensor:
 
 def _pinned(size_bytes: int) -> torch.Tensor:
     try:
-        return torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+        # One made in inference mode could not be written by a later program outside it.
+        with torch.inference_mode(False):
+            return torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
     except RuntimeError as error:
         raise Refusal(OutOfMemory(Pinned(), size_bytes)) from error
+
+
+def _words_at(block: Block, offset: int, held: TensorType) -> torch.Tensor:
+    stretch: torch.Tensor = block.data[offset : offset + held.size_bytes]
+    return stretch.view(_WORDS[held.dtype.size]).view(held.shape)
 
 
 @final
@@ -150,6 +165,44 @@ class GpuMemory:
             if isinstance(end, Gpu):
                 _cuda.synchronize(end.index)
         return copy
+
+    def imported(self, arrays: Mapping[str, GpuArray], layout: Layout, home: Placement) -> Block:
+        block = self.allocate(home, layout.size_bytes)
+        with self._on_callers_stream():
+            for name, array in arrays.items():
+                assert isinstance(array.data, torch.Tensor)
+                if array.type.count:
+                    target = _words_at(block, layout.offsets[name], array.type)
+                    target.copy_(array.data.view(target.dtype))
+        return block
+
+    def exported(self, block: Block, layout: Layout) -> Mapping[str, Array | GpuArray]:
+        """Copies. The block's address can then recur, and its plan be replayed as one graph."""
+        arrays = {}
+        with self._on_callers_stream():
+            for name, held in layout.types.items():
+                try:
+                    words = _WORDS[held.dtype.size]
+                    data = torch.empty(held.shape, dtype=words, device=block.data.device)
+                except torch.OutOfMemoryError:
+                    raise Refusal(OutOfMemory(self._device, held.size_bytes)) from None
+                if held.count:
+                    data.copy_(_words_at(block, layout.offsets[name], held))
+                arrays[name] = GpuArray(self._device, held, data)
+        return arrays
+
+    @contextmanager
+    def _on_callers_stream(self) -> Iterator[None]:
+        """What is queued inside comes after all our work so far, and before any that follows.
+
+        So the caller's tensors are only ever touched on its own stream, as by any torch operation.
+        """
+        callers = _cuda.current_stream(self._device.index)
+        callers.wait_stream(self._computing)
+        try:
+            yield
+        finally:
+            self._computing.wait_stream(callers)
 
     def _allocated(self, placement: Placement, size_bytes: int) -> Block:
         if isinstance(placement, Pageable):

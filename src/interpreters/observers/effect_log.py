@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from effects.compute import Fetch, Infer, InferStep, Initialise, Place, TrainStep, Transfer
+from effects.compute import (
+    Export,
+    Fetch,
+    Import,
+    Infer,
+    InferStep,
+    Initialise,
+    Place,
+    TrainStep,
+    Transfer,
+)
 from effects.devices import Device, Pageable, Placement, TransferPolicy, home
 from effects.interpreter import AnyEffect, Interpreter
 from effects.program import Reply
@@ -40,6 +50,11 @@ def entry_for(effect: AnyEffect, device: Device, policy: TransferPolicy) -> Perf
         case Fetch(tensors=tensors, names=names):
             spans = fetched_spans(layout_of(tensors.types), names)
             return moving(tensors.placement, Pageable(), sum(size for _, size in spans))
+        case Import(arrays=given):
+            layout = layout_of({key: array.type for key, array in given.items()})
+            return moving(home(device), home(device), layout.size_bytes)
+        case Export(tensors=tensors):
+            return moving(tensors.placement, tensors.placement, layout_of(tensors.types).size_bytes)
         case Infer() | InferStep() | TrainStep() | Merge():
             return Performed(name, home(device), subject=f"graph {effect.graph.digest[:12]}")
         case Initialise(graph=graph):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, final
 
 from attrs import Factory, define
@@ -17,6 +16,7 @@ from effects.profile import EffectCost, KernelCost, Span
 from effects.program import Reply
 from interpreters.compiler import kernel as k
 from interpreters.observers.effect_log import entry_for
+from interpreters.runtime.memory import Block
 from interpreters.runtime.memory_meter import Gauge, gauging
 
 if TYPE_CHECKING:
@@ -28,17 +28,6 @@ _MOST_SPANS = 200_000
 _TIMED_AT_FIRST = 4
 _TIMED_EVERY = 64
 """Timing each kernel slows a launch, so the others run as they would with no profile."""
-
-PROFILER: ContextVar[Profiler | None] = ContextVar("profiler", default=None)
-
-
-@contextmanager
-def profiled_by(profiler: Profiler | None) -> Iterator[None]:
-    token = PROFILER.set(profiler)
-    try:
-        yield
-    finally:
-        PROFILER.reset(token)
 
 
 @contextmanager
@@ -102,9 +91,12 @@ class Profiler:
 
     @contextmanager
     def watching(
-        self, device: Device, policy: TransferPolicy, inner: Interpreter
+        self, device: Device, policy: TransferPolicy, inner: Interpreter, held: Iterable[Block]
     ) -> Iterator[Interpreter]:
-        """Each effect waits for the device, so that the time is that effect's own."""
+        """Each effect waits for the device, so that the time is that effect's own.
+
+        `held` is the memory that earlier programs of the session have left.
+        """
 
         def perform(effect: AnyEffect) -> Reply:
             entry = entry_for(effect, device, policy)
@@ -118,6 +110,9 @@ class Profiler:
             return reply
 
         with gauging(home(device)) as gauge:
+            for block in held:
+                if block.placement == gauge.placement:
+                    gauge.hold(block, len(block.data))
             yield perform
 
     @contextmanager

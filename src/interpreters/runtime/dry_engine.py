@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import final
 
+from effects.arrays import Array
+from effects.compute import GpuArray
 from effects.devices import Placement
 from effects.graph import Graph
 from effects.transfers import TransferPlan
 from interpreters.runtime.engine import Launch, Location
-from interpreters.runtime.memory import Block, Bytes, Pieces, pageable_bytes
+from interpreters.runtime.memory import Block, Bytes, Layout, Pieces, array_over, pageable_bytes
 
 
 @final
@@ -25,6 +27,12 @@ class _NoMemory:
 
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
         return self.allocate(destination, 0)
+
+    def imported(self, arrays: Mapping[str, GpuArray], layout: Layout, home: Placement) -> Block:
+        return self.allocate(home, 0)
+
+    def exported(self, block: Block, layout: Layout) -> Mapping[str, Array | GpuArray]:
+        return {n: array_over(pageable_bytes(t.size_bytes), t) for n, t in layout.types.items()}
 
 
 @final

@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias, final
 from attrs import frozen
 
 from effects.graph import Graph
+from interpreters.refusal import Refusal
 from interpreters.runtime.memory import Block, Memory
 
 
@@ -21,6 +22,12 @@ class Location:
 
 
 Launch: TypeAlias = Callable[[Sequence[Block]], None]
+"""It may raise `Refusal` before it has written anything, and `Abandoned` afterwards."""
+
+
+@final
+class Abandoned(Refusal):
+    """A launch has failed with some of its kernels run."""
 
 
 class Engine(Protocol):

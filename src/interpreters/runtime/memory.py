@@ -14,6 +14,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from effects.arrays import Array
+from effects.compute import GpuArray
 from effects.devices import Pageable, Placement
 from effects.errors import DeviceUnavailable, OutOfMemory
 from effects.graph import TensorType
@@ -92,6 +93,12 @@ class Memory(Protocol):
 
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block: ...
 
+    def imported(self, arrays: Mapping[str, GpuArray], layout: Layout, home: Placement) -> Block:
+        """A new block holding `arrays`, which the caller may overwrite once this returns."""
+
+    def exported(self, block: Block, layout: Layout) -> Mapping[str, Array | GpuArray]:
+        """The tensors of a block that will not be used again."""
+
 
 @final
 class Workspace:
@@ -107,6 +114,9 @@ class Workspace:
             self.release()
             self._block = self._memory.allocate(self._placement, size_bytes)
         return self._block
+
+    def held(self) -> list[Block]:
+        return [block] if (block := self._block) else []
 
     def release(self) -> None:
         self._block = None
@@ -128,7 +138,7 @@ def pageable_block(data: Bytes) -> Block:
 
 @final
 class HostMemory:
-    """One run's pageable memory, for the devices that compute in it.
+    """One session's pageable memory, for the devices that compute in it.
 
     Fresh pages can cost more than the kernel that fills them. So the block that was freed last
     serves the next request if that is for the same size, and is let go if it is not.
@@ -136,6 +146,7 @@ class HostMemory:
 
     def __init__(self) -> None:
         self._spare: deque[Bytes] = deque(maxlen=1)
+        self._returns: weakref.WeakKeyDictionary[Block, Any] = weakref.WeakKeyDictionary()
 
     def allocate(self, placement: Placement, size_bytes: int) -> Block:
         _require_pageable(placement)
@@ -144,7 +155,7 @@ class HostMemory:
         spare = self._spare_of(size_bytes)
         block = pageable_block(pageable_bytes(size_bytes) if spare is None else spare)
         if size_bytes in _REUSED_BYTES:
-            weakref.finalize(block, self._spare.append, block.data)
+            self._returns[block] = weakref.finalize(block, self._spare.append, block.data)
         return block
 
     def write(self, plan: TransferPlan, pieces: Pieces, placement: Placement, size: int) -> Block:
@@ -162,6 +173,16 @@ class HostMemory:
     def copy(self, plan: TransferPlan, block: Block, destination: Placement) -> Block:
         _require_pageable(block.placement)
         return self.write(plan, [(0, block.data)], destination, block.data.size)
+
+    def imported(self, arrays: Mapping[str, GpuArray], layout: Layout, home: Placement) -> Block:
+        assert not arrays, "the host is no GPU's home"
+        return self.allocate(home, 0)
+
+    def exported(self, block: Block, layout: Layout) -> Mapping[str, Array | GpuArray]:
+        _require_pageable(block.placement)
+        if returning := self._returns.pop(block, None):
+            returning.detach()
+        return {n: array_over(block.data[at:], layout.types[n]) for n, at in layout.offsets.items()}
 
     def _spare_of(self, size_bytes: int) -> Bytes | None:
         spare = self._spare.pop() if self._spare else None

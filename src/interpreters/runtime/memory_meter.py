@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import final
 
-from attrs import define
+from attrs import define, field
 
 from effects.devices import Placement
 
@@ -19,11 +19,15 @@ class Gauge:
     placement: Placement
     live_bytes: int = 0
     peak_bytes: int = 0
+    _counted: dict[weakref.ref[object], int] = field(factory=dict, init=False)
 
     def hold(self, owner: object, size_bytes: int) -> None:
         """Count these bytes until `owner` is freed."""
         self._add(size_bytes)
-        weakref.finalize(owner, self._add, -size_bytes)
+        self._counted[weakref.ref(owner, self._freed)] = size_bytes
+
+    def _freed(self, owner: weakref.ref[object]) -> None:
+        self._add(-self._counted.pop(owner))
 
     def _add(self, size_bytes: int) -> None:
         self.live_bytes += size_bytes

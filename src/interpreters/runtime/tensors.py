@@ -3,63 +3,43 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from typing import Any, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar, final
 
-from attrs import define
+from attrs import evolve
 
 from effects.arrays import Array, Arrays
-from effects.compute import Resident
+from effects.compute import GpuArray, Resident
 from effects.devices import Pageable, Placement, TransferPolicy
 from effects.errors import InvalidInput, StateConsumed, TransferRejected, WrongPlacement
 from effects.graph import Graph, TensorType
 from effects.transfers import Stay, TransferPlan, plan_transfer
 from interpreters.refusal import Refusal
-from interpreters.runtime.engine import Engine, Launch, Location
+from interpreters.runtime.dry_engine import DryEngine
+from interpreters.runtime.engine import Abandoned, Engine, Launch, Location
 from interpreters.runtime.memory import Block, Layout, array_over, layout_of
+from interpreters.runtime.owner import Owner, Storage
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 PREPARED_GRAPHS = 128
 """How many graphs stay ready to launch."""
 
-
-@final
-@define(eq=False)
-class _Storage:
-    layout: Layout
-    block: Block | None
-    """None once a step has taken the block over."""
+_CONSUMED, _HALF_WRITTEN = StateConsumed(), StateConsumed(interrupted=True)
 
 
-def _resident(layout: Layout, block: Block) -> Resident:
-    return Resident(block.placement, layout.types, _Storage(layout, block))
-
-
-def _opened(tensors: Resident) -> tuple[_Storage, Block]:
-    storage = tensors.storage
-    if not isinstance(storage, _Storage):
+def _storage(tensors: Resident) -> Storage:
+    if not isinstance(tensors.storage, Storage):
         raise TypeError("a Resident comes from an effect, and cannot be built by hand")
-    if storage.block is None:
-        raise Refusal(StateConsumed())
-    return storage, storage.block
-
-
-def _taken_over(state: Resident) -> Resident:
-    storage, block = _opened(state)
-    storage.block = None
-    return _resident(storage.layout, block)
-
-
-def prefixed(prefix: str, tensors: Resident) -> Resident:
-    """The same memory under longer names."""
-    layout = layout_of({prefix + name: each for name, each in tensors.types.items()})
-    return _resident(layout, _opened(tensors)[1])
+    return tensors.storage
 
 
 def bytes_of(tensors: Resident, name: str) -> Any:
     """One tensor's stretch of its block's `data`."""
-    storage, block = _opened(tensors)
+    storage = _storage(tensors)
     start = storage.layout.offsets[name]
-    return block.data[start : start + tensors.types[name].size_bytes]
+    return storage.opened().data[start : start + tensors.types[name].size_bytes]
 
 
 def fetched_spans(layout: Layout, names: Sequence[str] | None) -> list[tuple[int, int]]:
@@ -72,36 +52,71 @@ def fetched_spans(layout: Layout, names: Sequence[str] | None) -> list[tuple[int
     return [(layout.offsets[name], layout.types[name].size_bytes) for name in names]
 
 
+def _alone(method: Callable[Concatenate[Tensors, P], T]) -> Callable[Concatenate[Tensors, P], T]:
+    def guarded(self: Tensors, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._owner.alone(method, self, *args, **kwargs)
+
+    return guarded
+
+
 @final
 class Tensors:
     """Each method answers the effect of its name, or raises `Refusal`."""
 
-    def __init__(self, engine: Engine, home: Placement, policy: TransferPolicy) -> None:
+    def __init__(
+        self, engine: Engine, home: Placement, policy: TransferPolicy, owner: Owner | None = None
+    ) -> None:
         self._engine = engine
         self._home = home
         self._policy = policy
+        self._owner = owner or Owner()
         self._prepared: OrderedDict[object, Launch] = OrderedDict()
+        # A dry run may name real tensors, of any session. It works on stand-ins for them.
+        self._stand_ins: dict[Storage, Storage] | None = (
+            {} if isinstance(engine, DryEngine) else None
+        )
 
+    @_alone
     def allocate(self, types: Mapping[str, TensorType], placement: Placement) -> Resident:
-        layout = layout_of(types)
-        return _resident(layout, self._engine.memory.allocate(placement, layout.size_bytes))
+        return self._allocated(layout_of(types), placement)
 
+    @_alone
+    def prefixed(self, prefix: str, tensors: Resident) -> Resident:
+        """The same memory under longer names."""
+        layout = layout_of({prefix + name: each for name, each in tensors.types.items()})
+        return self._resident(layout, self._opened(tensors)[1])
+
+    @_alone
     def place(self, arrays: Arrays) -> Resident:
         layout = layout_of({name: array.type for name, array in arrays.items()})
         plan = self._plan(Pageable(), self._home, layout.size_bytes)
         pieces = [(layout.offsets[name], array.bytes_view()) for name, array in arrays.items()]
         block = self._engine.memory.write(plan, pieces, self._home, layout.size_bytes)
-        return _resident(layout, block)
+        return self._resident(layout, block)
+
+    @_alone
+    def imported(self, arrays: Mapping[str, GpuArray]) -> Resident:
+        for array in arrays.values():
+            if array.placement != self._home:
+                raise Refusal(WrongPlacement(array.placement, self._home))
+        layout = layout_of({name: array.type for name, array in arrays.items()})
+        return self._resident(layout, self._engine.memory.imported(arrays, layout, self._home))
+
+    @_alone
+    def exported(self, tensors: Resident) -> Mapping[str, Array | GpuArray]:
+        storage, block = self._at_home(tensors)
+        arrays = self._engine.memory.exported(block, storage.layout)
+        storage.block = _CONSUMED
+        return arrays
 
     def transfer(self, tensors: Resident, destination: Placement) -> Resident:
-        storage, block = _opened(tensors)
+        storage, block = self._opened(tensors)
         plan = self._plan(block.placement, destination, storage.layout.size_bytes)
-        if isinstance(plan, Stay):
-            return tensors
-        return _resident(storage.layout, self._engine.memory.copy(plan, block, destination))
+        return tensors if isinstance(plan, Stay) else self._copied(plan, tensors, destination)
 
+    @_alone
     def fetch(self, tensors: Resident, names: Sequence[str] | None) -> dict[str, Array]:
-        storage, block = _opened(tensors)
+        storage, block = self._opened(tensors)
         layout = storage.layout
         spans = fetched_spans(layout, names)
         plan = self._plan(block.placement, Pageable(), sum(size for _, size in spans))
@@ -111,20 +126,58 @@ class Tensors:
             copies = [copies[0][layout.offsets[name] :] for name in names]
         return {n: array_over(c, layout.types[n]) for n, c in zip(names, copies, strict=True)}
 
+    @_alone
     def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
-        outputs = self.allocate(graph.output_types, self._home)
-        self._launch(graph, (*inputs, outputs), written=1, read=len(inputs))
+        outputs = self._allocated(layout_of(graph.output_types), self._home)
+        storages, blocks = zip(*map(self._at_home, (*inputs, outputs)), strict=True)
+        self._launch_of(graph, storages, written=1, read=len(inputs))(blocks)
         return outputs
 
     def train_step(self, graph: Graph, state: Resident, inputs: Sequence[Resident]) -> Resident:
         return self.infer_step(graph, (state,), inputs)[0]
 
+    @_alone
     def infer_step(
         self, graph: Graph, states: Sequence[Resident], inputs: Sequence[Resident]
     ) -> tuple[Resident, ...]:
-        given = (*inputs, *states)
-        self._launch(graph, given, written=len(states), read=len(given))
-        return tuple(map(_taken_over, states))
+        given = [self._at_home(each) for each in (*inputs, *states)]
+        storages, overwritten = [storage for storage, _ in given], given[len(inputs) :]
+        launch = self._launch_of(graph, storages, written=len(states), read=len(given))
+        # Marked beforehand, so that no exception can leave a half-written state in use.
+        for storage, _ in overwritten:
+            storage.block = _HALF_WRITTEN
+        try:
+            launch([block for _, block in given])
+        except Refusal as refusal:
+            for storage, block in () if isinstance(refusal, Abandoned) else overwritten:
+                storage.block = block
+            raise
+        for storage, _ in overwritten:
+            storage.block = _CONSUMED
+        return tuple([self._resident(storage.layout, block) for storage, block in overwritten])
+
+    @_alone
+    def _copied(self, plan: TransferPlan, tensors: Resident, destination: Placement) -> Resident:
+        storage, block = self._opened(tensors)
+        return self._resident(storage.layout, self._engine.memory.copy(plan, block, destination))
+
+    def _allocated(self, layout: Layout, placement: Placement) -> Resident:
+        return self._resident(layout, self._engine.memory.allocate(placement, layout.size_bytes))
+
+    def _resident(self, layout: Layout, block: Block) -> Resident:
+        return Resident(block.placement, layout.types, self._owner.storage(layout, block))
+
+    def _opened(self, tensors: Resident) -> tuple[Storage, Block]:
+        storage = _storage(tensors)
+        if self._stand_ins is not None and storage.opened().data is not None:
+            storage = self._stand_ins.setdefault(storage, evolve(storage, owner=None))
+        return storage, self._owner.block_of(storage)
+
+    def _at_home(self, tensors: Resident) -> tuple[Storage, Block]:
+        storage, block = self._opened(tensors)
+        if block.placement != self._home:
+            raise Refusal(WrongPlacement(block.placement, self._home))
+        return storage, block
 
     def _plan(self, source: Placement, destination: Placement, size_bytes: int) -> TransferPlan:
         plan = plan_transfer(source, destination, size_bytes, self._policy)
@@ -132,15 +185,11 @@ class Tensors:
             raise Refusal(plan)
         return plan
 
-    def _launch(self, graph: Graph, given: Sequence[Resident], *, written: int, read: int) -> None:
+    def _launch_of(
+        self, graph: Graph, given: Sequence[Storage], *, written: int, read: int
+    ) -> Launch:
         """The first `read` of `given` hold the inputs, and the last `written` take the outputs."""
-        layouts, blocks = [], []
-        for tensors in given:
-            storage, block = _opened(tensors)
-            if block.placement != self._home:
-                raise Refusal(WrongPlacement(block.placement, self._home))
-            layouts.append(storage.layout)
-            blocks.append(block)
+        layouts = [storage.layout for storage in given]
         key = (graph.digest, written, read, *layouts)
         if key not in self._prepared:
             inputs = {
@@ -156,7 +205,7 @@ class Tensors:
             if len(self._prepared) > PREPARED_GRAPHS:
                 self._prepared.popitem(last=False)
         self._prepared.move_to_end(key)
-        self._prepared[key](blocks)
+        return self._prepared[key]
 
 
 def _location(
