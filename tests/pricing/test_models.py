@@ -16,7 +16,7 @@ from spectralmc.pricing import simulate
 from spectralmc.pricing.inputs.contracts import from_columns, inside_box
 from spectralmc.pricing.models import MODELS, jumps
 from spectralmc.pricing.models.average import Averaged
-from spectralmc.pricing.paths.noise import bridged
+from spectralmc.pricing.models.noise import bridged
 from spectralmc.pricing.settings import box
 from spectralmc.pricing.settings.run import objections
 

@@ -8,7 +8,7 @@ from support import assert_same_bytes, computed
 import spectralmc as smc
 from spectralmc.pricing import SimulationSettings
 from spectralmc.pricing.models import MODELS
-from spectralmc.pricing.paths.noise import bridge_weights
+from spectralmc.pricing.models.noise import bridge_weights
 from spectralmc.pricing.settings import box
 from spectralmc.pricing.settings.run import objections
 from spectralmc.pricing.training import spectrum

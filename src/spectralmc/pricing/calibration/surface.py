@@ -13,10 +13,10 @@ from effects.compute import Place, Resident
 from effects.graph import DType, ops
 from effects.program import Steps, program, require
 from spectralmc.pricing.inputs.contracts import number_columns
+from spectralmc.pricing.inputs.row_evaluation import BATCH_ROWS, Pass, over_rows
 from spectralmc.pricing.network.pricer import Pricer, as_inputs
 from spectralmc.pricing.valuation.black import black
 from spectralmc.pricing.valuation.law import network_for
-from spectralmc.pricing.valuation.row_evaluation import BATCH_ROWS, Pass, over_rows
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

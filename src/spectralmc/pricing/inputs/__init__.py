@@ -1,1 +1,1 @@
-"""Users' contracts and markets, read and checked."""
+"""Users' contracts and markets: read, checked, and given to graphs in batches."""

@@ -20,7 +20,7 @@ from spectralmc.pricing.models.interface import (
     Rows,
     Scale,
 )
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 CARRY = Parameter("carry", Scale.LINEAR, -2.0, 2.0)
 """The rate less the dividend. The higher it is, the more the late dates weigh in the average."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from effects.graph import Value
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 
 @final

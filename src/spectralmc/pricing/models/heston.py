@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from effects.graph import Value, ops
 from effects.numerics.functions import exp, expm1, log, normal_cdf
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 CRITICAL_PSI = 1.5
 """Above this ratio of variance to squared mean, the next variance has the exponential law."""

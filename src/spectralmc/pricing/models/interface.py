@@ -11,7 +11,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from effects.graph import Value, ops
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 Point: TypeAlias = Mapping[str, Value]
 """A model's parameters and `expiry`, by name. The values broadcast against the paths."""

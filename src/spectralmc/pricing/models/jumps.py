@@ -21,7 +21,7 @@ from spectralmc.pricing.models.interface import (
     Scale,
     Walk,
 )
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 PARAMETERS = (
     Parameter("jump_rate", Scale.ROOT, 0.0, 1000.0),

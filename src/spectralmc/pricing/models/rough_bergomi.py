@@ -19,7 +19,7 @@ from effects.graph import DType, Value, ops
 from effects.graph.primitives import Pointwise
 from effects.numerics.functions import exp, log, log1p
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
-from spectralmc.pricing.paths.noise import Noise, at_step
+from spectralmc.pricing.models.noise import Noise, at_step
 
 MOST_SPREAD = 6
 """Of the log variance at expiry. Beyond it, paths too rare to be drawn hold the mean variance."""

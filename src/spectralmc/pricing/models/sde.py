@@ -23,7 +23,7 @@ from spectralmc.pricing.models.formulas import (
     position_of,
 )
 from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
-from spectralmc.pricing.paths.noise import Noise
+from spectralmc.pricing.models.noise import Noise
 
 MOST_MOTIONS = 8
 MOST_NAMES = 32

@@ -1,1 +1,1 @@
-"""The noise that drives simulated paths."""
+"""Drawing paths of the models: the random keys, and plain pseudo-random paths."""

@@ -15,9 +15,9 @@ from effects.numerics.philox import Key, open_unit, random_bits
 from effects.program import Steps, program, require
 from spectralmc.pricing.inputs.contracts import Contracts, from_columns
 from spectralmc.pricing.inputs.market import discounted_forward
+from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
 from spectralmc.pricing.settings import box
 from spectralmc.pricing.settings.run import Settings, model_of
-from spectralmc.pricing.valuation.row_evaluation import column_of, formulas_over
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

@@ -11,8 +11,8 @@ from effects.sharding.stages import MOST_SHARDS
 from spectralmc.pricing.models import MODELS, named
 from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
 from spectralmc.pricing.models.interface import Model
+from spectralmc.pricing.models.noise import Layout
 from spectralmc.pricing.models.sde import Sde
-from spectralmc.pricing.paths.noise import Layout
 from spectralmc.pricing.settings.box import axes
 from spectralmc.pricing.settings.fields import out_of_range, ranged, variant
 from spectralmc.pricing.settings.network import NetworkSettings as NetworkSettings

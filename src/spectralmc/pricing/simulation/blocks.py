@@ -20,8 +20,8 @@ from effects.numerics.sobol import scrambled, sobol_bits
 from spectralmc.pricing.inputs.contracts import model_columns
 from spectralmc.pricing.inputs.market import discounted_forward, point_of
 from spectralmc.pricing.models.interface import Gaussian, Model
-from spectralmc.pricing.paths.noise import Layout, Noise, sobol_points
-from spectralmc.pricing.training.targets import Stream, run_key
+from spectralmc.pricing.models.noise import Layout, Noise, sobol_points
+from spectralmc.pricing.paths.keys import Stream, run_key
 
 BLOCK_POINTS = 64
 BLOCK_PATHS = 2 * BLOCK_POINTS

@@ -3,28 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from enum import IntEnum
 
 from effects.graph import DType, Value, ops
-from effects.numerics.philox import Key
 from effects.numerics.sobol import sobol
-from spectralmc.pricing.paths import noise
+from spectralmc.pricing.models import noise
+from spectralmc.pricing.paths.keys import Stream, run_key
 from spectralmc.pricing.settings import box
 from spectralmc.pricing.settings.run import Settings, model_of, noise_layout
 from spectralmc.pricing.training import spectrum
-
-
-class Stream(IntEnum):
-    WEIGHTS = 0
-    CONTRACTS = 1
-    PATHS = 2
-    SIMULATION = 3
-
-
-def run_key(stream: Stream, step: Value | None = None) -> Key:
-    """A key of the graph's input `seed`. Without a step, it is one for the whole run."""
-    start = ops.constant(0, DType.U64)
-    return Key(ops.placeholder("seed", DType.U64), start if step is None else step, stream.value)
 
 
 def fixed_tables(settings: Settings) -> dict[str, Value]:

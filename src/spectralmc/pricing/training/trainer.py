@@ -26,10 +26,11 @@ from spectralmc.pricing.network.pricer import (
     pricer_at,
     types_of,
 )
+from spectralmc.pricing.paths.keys import Stream, run_key
 from spectralmc.pricing.settings.fields import recorded
 from spectralmc.pricing.settings.run import Settings, TrainingSettings
 from spectralmc.pricing.settings.run_file import parse_settings
-from spectralmc.pricing.training.targets import Stream, batch, fixed_tables, run_key
+from spectralmc.pricing.training.targets import batch, fixed_tables
 from spectralmc.runs.checkpoint import Identity
 from spectralmc.runs.checkpointer import Checkpoints
 from spectralmc.runs.driver import Job, carry_out

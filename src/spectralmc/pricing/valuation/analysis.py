@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from effects.graph import ops
 from effects.program import Steps, program, require
 from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, inside_box
+from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
 from spectralmc.pricing.network.pricer import Pricer
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.simulation import DEFAULT_PATHS, simulated
 from spectralmc.pricing.valuation.black import implied_deviation, time_value
 from spectralmc.pricing.valuation.prices import asset_and_cash, chosen_figures, figures_of
-from spectralmc.pricing.valuation.row_evaluation import column_of, formulas_over
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

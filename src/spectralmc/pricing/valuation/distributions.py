@@ -12,10 +12,10 @@ from spectralmc.pricing.derivatives import normal_density
 from spectralmc.pricing.inputs.cells import Cells, Columns, cells_of_columns
 from spectralmc.pricing.inputs.contracts import Rule, first_broken, number_columns, number_rules
 from spectralmc.pricing.inputs.market import discounted_forward
+from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.pricing.network.pricer import Pricer, as_inputs
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.law import Law, Row, network_for
-from spectralmc.pricing.valuation.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 

@@ -16,11 +16,11 @@ from spectralmc.hints import hint
 from spectralmc.pricing.derivatives import derivatives
 from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, number_columns
 from spectralmc.pricing.inputs.market import discounted_forward
+from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.pricing.network.pricer import Pricer, as_inputs
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.black import black, implied_deviation
 from spectralmc.pricing.valuation.law import Network, Row, network_for
-from spectralmc.pricing.valuation.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 
