@@ -5,8 +5,8 @@ import pytest
 import torch
 from support import assert_same_bytes, computed
 
+from effects.contracts.ieee_1.attention import Attention, attention, attention_gradients
 from effects.graph import DType, Graph, ops
-from effects.layers.attention import Attention, attention, attention_gradients
 from interpreters.compiler.plan import plan
 from interpreters.runtime.engine import Location
 

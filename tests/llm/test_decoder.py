@@ -5,9 +5,9 @@ import pytest
 
 import spectralmc as smc
 from effects.arrays import Array
+from effects.contracts.ieee_1.attention import Attention, attention
 from effects.graph import DType, Graph, ops
 from effects.layers import mxfp4, paging, routing
-from effects.layers.attention import Attention, attention
 from effects.layers.paging import PAGE
 from spectralmc.graphs import evaluate
 

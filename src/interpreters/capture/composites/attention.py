@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from effects.contracts.ieee_1.attention import Attention, attention, attention_gradients
 from effects.graph import DType, Value, ops
-from effects.layers.attention import Attention, attention, attention_gradients
 from effects.layers.complex import packed
 from interpreters.capture.lowering import fitted
 from interpreters.capture.recorder import Recorder

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from effects.contracts.ieee_1 import convolution
 from effects.graph import DType, GraphError, Shape, Value, ops
-from effects.layers import convolution, pooling, resampling
+from effects.layers import pooling, resampling
 from effects.layers.resampling import Resize, Taps, resample
 from effects.layers.windows import Adaptive, Sliding, folded, trailing_coordinates, unfolded
 from interpreters.capture.rules.movement import padding_widths

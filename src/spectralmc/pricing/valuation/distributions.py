@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from effects.compute import Place
+from effects.derivatives import normal_density
 from effects.graph import Graph, Value, ops
 from effects.numerics.functions import exp, log, normal_cdf, normal_quantile
 from effects.program import Steps, fail, program, require
-from spectralmc.pricing.derivatives import normal_density
 from spectralmc.pricing.inputs.cells import Cells, Columns, cells_of_columns
 from spectralmc.pricing.inputs.contracts import Rule, first_broken, number_columns, number_rules
 from spectralmc.pricing.inputs.market import discounted_forward

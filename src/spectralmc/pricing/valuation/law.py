@@ -13,10 +13,10 @@ from attrs import astuple, fields_dict, frozen
 from returns.result import Failure, Success
 
 from effects.arrays import Array, Arrays
+from effects.derivatives import derivatives
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, GraphError, Value, ops
 from effects.program import Outcome
-from spectralmc.pricing.derivatives import derivatives
 from spectralmc.pricing.inputs.market import point_of
 from spectralmc.pricing.network.inference import mixture
 from spectralmc.pricing.settings import box

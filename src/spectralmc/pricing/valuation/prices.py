@@ -8,12 +8,12 @@ import numpy as np
 from returns.result import Failure, Success
 
 from effects.compute import Place
+from effects.derivatives import derivatives
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, Value, ops
 from effects.numerics.functions import exp
 from effects.program import Outcome, Steps, program, require
 from spectralmc.hints import hint
-from spectralmc.pricing.derivatives import derivatives
 from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, number_columns
 from spectralmc.pricing.inputs.market import discounted_forward
 from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows

@@ -6,10 +6,10 @@ import torch
 
 import spectralmc as smc
 from effects.arrays import Array
+from effects.derivatives import derivatives
 from effects.graph import DType, Graph, GraphError, ops
 from effects.numerics import functions
 from spectralmc.graphs import evaluate
-from spectralmc.pricing.derivatives import derivatives
 
 X = np.array([[0.2, 0.45, 0.7], [0.9, 0.3, 0.6]])
 ORACLES = {

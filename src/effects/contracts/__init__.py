@@ -1,0 +1,1 @@
+"""The numerics contracts, each of which expands the named operations into primitives."""
