@@ -221,7 +221,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(command, files, options, m
         ("[streams.imu]\noffset = 5", "offset must be a number and s, ms, us or ns"),
         ("[streams.imu]\ntolerance = '-1s'", "streams.imu: tolerance is negative"),
         ("[streams.imu]\nmethod = ['next']", "must be one of linear"),
-        ("[streams.imu]\ntime_unit = 'h'", "time_unit must be one of"),
+        ("[streams.imu]\ntime_unit = 'y'", "time_unit must be one of"),
         ("[streams.imu]\ncolumns = ['z']", "there is no column z"),
         ("[streams.imu]\nmethod = 'slerp'", "imu.csv, columns x, y: slerp takes the 4 columns"),
         ("[streams.imu]\ngroups = [{columns = ['x']}, {columns = ['X']}]", "x occurs 2 times"),

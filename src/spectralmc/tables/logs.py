@@ -13,9 +13,9 @@ from returns.result import Failure
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
+from spectralmc.tables.moments import is_moment
 from spectralmc.tables.numbers import MISSING, readings
 from spectralmc.tables.records import MOST_TITLE_ROWS, Layout, Row, first_rows, table_of
-from spectralmc.tables.stamps import is_date
 from spectralmc.tables.table import Table
 from spectralmc.tables.text import encoding_of, opened, opening
 
@@ -50,7 +50,7 @@ def _uncommented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _is_number(cell: str) -> bool:
-    return is_date(cell) or (bool(readings(cell)) and not cell.endswith(","))
+    return is_moment(cell) or (bool(readings(cell)) and not cell.endswith(","))
 
 
 def _count_numbers(row: Row) -> int:

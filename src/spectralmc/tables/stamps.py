@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Set
-from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectralmc.tables.chunks import BETWEEN, holds_only
+from spectralmc.tables.dates import day_readings
+from spectralmc.tables.moments import SECOND, Notation, moment_of, nanoseconds_of
 from spectralmc.tables.numbers import quoted, readings, settled, why_unreadable
 
-NANOSECONDS_IN = {"s": 1_000_000_000, "ms": 1_000_000, "us": 1_000, "ns": 1}
+NANOSECONDS_IN = {
+    "s": SECOND,
+    "ms": 1_000_000,
+    "us": 1_000,
+    "ns": 1,
+    "min": 60 * SECOND,
+    "h": 3_600 * SECOND,
+    "d": 86_400 * SECOND,
+}
 
-_DATE = re.compile(
-    r"([0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2})(?:[.,]([0-9]{1,18}))?"
-    r" ?(Z|UTC|[+-][0-9]{2}:?[0-9]{2})?"
-)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BARE_MARK = re.compile(r"[.,](?![0-9])")
-
-
-def is_date(cell: str) -> bool:
-    return _DATE.fullmatch(cell.strip()) is not None
+_UNSTATED = Notation()
 
 
 def plain_stamps(chunk: str, unit: str, mark: str) -> NDArray[np.int64] | None:
     """Whole numbers, or decimals that need no rounding. None if any cell is something else."""
-    digits, cells = str(NANOSECONDS_IN[unit]).count("0"), chunk.split(BETWEEN)
+    scale, cells = str(NANOSECONDS_IN[unit]), chunk.split(BETWEEN)
+    factor = scale.rstrip("0")
+    digits = len(scale) - len(factor)
     if not holds_only(chunk, f"0123456789{mark}{BETWEEN}".encode()):
         return None
     if "" in cells or _BARE_MARK.search(chunk):
@@ -43,29 +46,29 @@ def plain_stamps(chunk: str, unit: str, mark: str) -> NDArray[np.int64] | None:
         parts = (cell.partition(mark) for cell in cells)
         written = [whole + fraction.ljust(digits, "0") for whole, _, fraction in parts]
     try:
-        return np.fromiter(map(int, written), np.int64, len(written))
+        numbers = map(int, written) if factor == "1" else (int(n) * int(factor) for n in written)
+        return np.fromiter(numbers, np.int64, len(written))
     except (ValueError, OverflowError):
         return None
 
 
-def stamp(cell: str, unit: str, marks: Set[str]) -> int:
-    """A number of `unit`, or an ISO 8601 time, to the nearest nanosecond. May raise ValueError."""
-    if date := _DATE.fullmatch(cell):
-        zone = (date[3] or "Z").replace("UTC", "Z")
-        try:
-            seconds = (datetime.fromisoformat(date[1] + zone) - _EPOCH) // timedelta(seconds=1)
-        except ValueError as error:
-            raise ValueError(f"{quoted(cell)} is no date: {error}") from None
-        nanoseconds = round((seconds + Fraction(f"0.{date[2] or 0}")) * NANOSECONDS_IN["s"])
-    elif (number := settled(readings(cell), marks)) is not None:
+def stamp(cell: str, unit: str, marks: Set[str], notation: Notation = _UNSTATED) -> int:
+    """A number of `unit`, a date or a time, to the nearest nanosecond. May raise ValueError."""
+    found = {} if ":" in cell else readings(cell)
+    if (number := settled(found, marks)) is not None:
         nanoseconds = round(Fraction(number) * NANOSECONDS_IN[unit])
-    elif cell and not readings(cell):
+    elif found or not cell:
+        raise ValueError(why_unreadable(cell))
+    elif (moment := moment_of(cell)).clock or day_readings(moment.day):
+        try:
+            nanoseconds = nanoseconds_of(moment, notation)
+        except ValueError as error:
+            raise ValueError(f"{quoted(cell)} {error}") from None
+    else:
         raise ValueError(
             f"{quoted(cell)} is neither a finite number nor like 2024-05-31T14:30:00.25"
         )
-    else:
-        raise ValueError(why_unreadable(cell))
     if abs(nanoseconds) >= 1 << 63:
-        hint = "" if date else f": is its unit {unit}?"
+        hint = f": is its unit {unit}?" if found else ""
         raise ValueError(f"{quoted(cell)} does not fit int64 nanoseconds{hint}")
     return nanoseconds

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from datetime import date
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -16,15 +17,20 @@ from effects.program import Outcome
 from spectralmc.tables import writing
 from spectralmc.tables.chunks import BETWEEN, marks_shown, plain_numbers, rows_in_chunk
 from spectralmc.tables.chunks import Column as Column
-from spectralmc.tables.numbers import MISSING, readings, settled, why_unreadable
+from spectralmc.tables.dates import order_in, orders_shown
+from spectralmc.tables.moments import Notation, day_of, is_moment, moment_of
+from spectralmc.tables.numbers import MISSING, quoted, readings, settled, why_unreadable
 from spectralmc.tables.stamps import plain_stamps, stamp
 from spectralmc.tables.writing import Cells, Computed
+from spectralmc.tables.zones import zone_in
 
 Key: TypeAlias = str | int
 """A column's `column_key`, or its position."""
 
 _POINTED = ", "
 """In a file with one of these delimiters, `1.250` is a decimal unless a cell shows otherwise."""
+_YEAR_NOT_FIRST = re.compile(r"(?<![0-9])[0-9]{1,2}([-/._]) ?[0-9]{1,2}\1 ?[0-9]")
+"""Only a chunk with such a date has to be searched for the order of day and month."""
 
 
 def column_key(name: str) -> str:
@@ -72,8 +78,12 @@ class Table:
     def has(self, column: str) -> bool:
         return bool(self.positions(column))
 
+    def first(self, column: Key) -> str:
+        """Its first cell, or nothing."""
+        return "".join(self.chunks(column)[:1]).partition(BETWEEN)[0].strip()
+
     def chunks(self, column: Key) -> Sequence[str]:
-        cells = self.cells[column if isinstance(column, int) else self.positions(column)[0]]
+        cells = self.cells[self._position(column)]
         return list(cells.chunks(rows_in_chunk(1))) if isinstance(cells, Computed) else cells
 
     def texts(self, column: Key) -> list[str]:
@@ -120,19 +130,41 @@ class Table:
             return Failure(self.fault(*min(faults, key=lambda fault: fault[0])))
         return Success(Numbers(found, "," if marks == {","} else "."))
 
-    def nanoseconds(self, column: Key, unit: str) -> Outcome[NDArray[np.int64], InvalidInput]:
-        """A column of numbers in `unit`, or of ISO 8601 times, exactly."""
-        marks = self._marks([column], otherwise=range(len(self.header)))
+    def nanoseconds(
+        self, column: Key, unit: str, order: str | None = None
+    ) -> Outcome[NDArray[np.int64], InvalidInput]:
+        """A column of numbers in `unit`, or of dates and times, exactly."""
+        marks: Set[str] = set()
+        if is_moment(self.first(column)):
+            notation = self._notation(column, order)
+        else:
+            marks, notation = self._marks([column], range(len(self.header))), Notation()
 
         def plain(chunk: str) -> NDArray[np.int64] | None:
             return plain_stamps(chunk, unit, min(marks)) if len(marks) == 1 else None
 
         try:
             return Success(
-                self._converted(column, np.int64, plain, lambda c: stamp(c, unit, marks))
+                self._converted(column, np.int64, plain, lambda c: stamp(c, unit, marks, notation))
             )
         except _Unreadable as unreadable:
             return Failure(self.fault(unreadable.args[0], column, unreadable.args[1]))
+
+    def days(self, column: Key) -> Outcome[list[date], InvalidInput]:
+        """A column of dates. Its other cells settle what a `01/02/2024` means."""
+        orders = self._notation(column, None).orders
+
+        def single(cell: str) -> int:
+            try:
+                return day_of(cell, orders).toordinal()
+            except ValueError as error:
+                raise ValueError(f"{quoted(cell)} {error}") from None
+
+        try:
+            ordinals = self._converted(column, np.int64, lambda _: None, single)
+        except _Unreadable as unreadable:
+            return Failure(self.fault(unreadable.args[0], column, unreadable.args[1]))
+        return Success(list(map(date.fromordinal, ordinals.tolist())))
 
     def with_column(self, name: str, values: NDArray[Any], decimal_mark: str) -> Table:
         return self._with(name, _cells(values, len(self), decimal_mark))
@@ -149,6 +181,21 @@ class Table:
 
     def _with(self, name: str, cells: Cells) -> Table:
         return evolve(self, header=[*self.header, name], cells=[*self.cells, cells])
+
+    def _position(self, column: Key) -> int:
+        return column if isinstance(column, int) else self.positions(column)[0]
+
+    def _notation(self, column: Key, order: str | None) -> Notation:
+        name = self.header[self._position(column)]
+        order = order or order_in(name)
+        unclear = (chunk for chunk in self.chunks(column) if _YEAR_NOT_FIRST.search(chunk))
+        days = (moment_of(cell.strip()).day for chunk in unclear for cell in chunk.split(BETWEEN))
+        fields = re.search(r"(?<![a-z])(?:(h)h?:mm?|(m)(?:m|in)?:s)", name.lower())
+        return Notation(
+            frozenset([order] if order else orders_shown(days)),
+            zone_in(name),
+            (fields[1] or fields[2]) if fields else "",
+        )
 
     def _marks(self, columns: Sequence[Key], otherwise: Sequence[Key] = ()) -> Set[str]:
         """The decimal marks in use. Unless there is just one, a cell like `1,234` is unclear."""

@@ -14,8 +14,8 @@ from spectralmc.streams.times import Times
 from spectralmc.tables import Table
 from spectralmc.tables.chunks import BETWEEN, Column
 from spectralmc.tables.logs import TUM_COLUMNS
+from spectralmc.tables.moments import is_moment
 from spectralmc.tables.numbers import MISSING, readings
-from spectralmc.tables.stamps import is_date
 
 MOST_CELLS = 1 << 30
 """Of a Parquet file, and of the result."""
@@ -71,7 +71,7 @@ class TextColumns:
         if self.table.delimiter == " " and self.table.header == TUM_COLUMNS:
             return "s"
         first = self._first_cells(column)[0].strip()
-        return "ns" if is_date(first) or is_only_nanoseconds(first) else None
+        return "ns" if is_moment(first) or is_only_nanoseconds(first) else None
 
     def has_fractions(self, column: int) -> bool:
         return any(re.search("[.,]", chunk) for chunk in self.table.chunks(column))
