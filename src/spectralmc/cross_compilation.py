@@ -15,6 +15,7 @@ from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.toolchain import gpu_compiler
 from interpreters.gpu.vendors import Vendor, vendor_for
 from interpreters.refusal import answered
+from interpreters.render.gpu_target import named_target
 from interpreters.runtime.float_mode import ieee_mode
 
 E = TypeVar("E")
@@ -47,6 +48,6 @@ def compile_for(
 
 
 def _compiled(plans: list[Plan], vendor: Vendor, architecture: str) -> Compiled:
-    compiler = gpu_compiler(vendor)
-    kernels = (each for plan in plans for each in compile_plan(plan, compiler, architecture))
+    compiler, target = gpu_compiler(vendor), named_target(architecture)
+    kernels = (each for plan in plans for each in compile_plan(plan, compiler, target))
     return Compiled(str(compiler), frozenset(name for _, name, _ in kernels))

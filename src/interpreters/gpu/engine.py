@@ -12,6 +12,7 @@ from ctypes import c_void_p
 from typing import Any, TypeAlias, final
 
 import torch
+from attrs import evolve
 
 from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
@@ -26,6 +27,7 @@ from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
 from interpreters.observers.profiler import marked
 from interpreters.refusal import Refusal
+from interpreters.render.gpu_target import GpuTarget, named_target
 from interpreters.runtime.engine import Abandoned
 from interpreters.runtime.memory import Workspace
 
@@ -64,6 +66,14 @@ def architecture_of(device: Gpu) -> str:
     return str(properties.gcnArchName)
 
 
+def target_of(device: Gpu) -> GpuTarget:
+    properties = torch.cuda.get_device_properties(device.index)
+    named = named_target(architecture_of(device))
+    # Only CUDA lets a kernel opt in to more than the usual share.
+    shared_bytes = getattr(properties, "shared_memory_per_block_optin", named.shared_bytes)
+    return evolve(named, shared_bytes=shared_bytes, processors=properties.multi_processor_count)
+
+
 def open_gpu(device: Gpu) -> CompiledEngine:
     require_present(device)
     compiler = gpu_compiler(vendor_of(device))
@@ -92,6 +102,7 @@ class GpuBackend:
                 self._stream.synchronize()
         except RuntimeError as error:
             raise Refusal(DeviceUnavailable(device, str(error).partition("\n")[0])) from error
+        self._target = target_of(device)
         self.memory = GpuMemory(device)
         self._partials = Workspace(self.memory, device)
         self._driver = Driver(compiler.vendor, device)
@@ -114,7 +125,7 @@ class GpuBackend:
 
     def load(self, plan: Plan) -> Loaded:
         driver, number, code = self._driver, next(self._numbers), _Code()
-        compiled = compile_plan(plan, self._compiler, architecture_of(self.placement))
+        compiled = compile_plan(plan, self._compiler, self._target)
         self._plans[number] = weakref.ref(code), {module for _, _, module in compiled}
         self._unload_unused()
         launches = []

@@ -1,4 +1,4 @@
-"""A plan's kernels as machine code for one GPU architecture. This needs no device and no torch."""
+"""A plan's kernels as machine code for one GPU target. This needs no device and no torch."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ from interpreters.compiler.plan import Plan
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.refusal import Refusal
 from interpreters.render.gpu import GpuKernel, module_source, render
+from interpreters.render.gpu_target import GpuTarget
 
 _render = functools.lru_cache(maxsize=4096)(render)
 
 
 def compile_plan(
-    plan: Plan, compiler: GpuCompiler, architecture: str
+    plan: Plan, compiler: GpuCompiler, target: GpuTarget
 ) -> list[tuple[GpuKernel, str, bytes]]:
     """For each call: its kernel, the kernel's name, and the module that holds it."""
 
     def build(definitions: dict[str, str]) -> bytes:
-        return compiler.code(module_source(compiler.vendor.dialect, definitions), architecture)
+        return compiler.code(module_source(target.dialect, definitions), target.architecture)
 
     kernels = [_render(call.kernel) for call in plan.calls]
     for kernel in kernels:

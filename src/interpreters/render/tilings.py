@@ -9,7 +9,8 @@ from attrs import evolve, frozen
 from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
 
-# The estimates are for an H100, in cycles of one processor.
+# The estimates are for an H100, in cycles of one processor. They choose for every GPU: with a
+# device's own count of processors, the proof suite would miss some of its tilings.
 _PROCESSORS = 132
 _FMAS_A_CYCLE = 128
 _THREADS_TO_HIDE_LATENCY = 320
