@@ -1,6 +1,7 @@
 """Tokens, chat templates, streaming and harmony. Nothing here runs a model."""
 
 import datetime
+import json
 
 import pytest
 import tokenizers
@@ -45,7 +46,31 @@ def test_a_template_gives_the_tokens_of_transformers(copy):
         messages, add_generation_prompt=True, return_dict=False, **variables
     )
     chat = llm.Chat(messages, variables=variables)
-    assert on_host(tokenised(on_host(open_folder(copy)), [chat])) == [tuple(theirs)]
+    [encoded] = on_host(tokenised(on_host(open_folder(copy)), [chat]))
+    assert encoded.tokens == tuple(theirs)
+
+
+def test_null_fields_are_absent_ones(copy):
+    (copy / "chat_template.jinja").write_text(
+        "{% if messages[0].role == 'user' %}{{ messages | tojson }}"
+        "{% elif messages[0].content is none %}a call{% else %}{{ 'a' + messages[0].content }}"
+        "{% endif %}"
+    )
+    function = {"name": "f", "arguments": {"data": None}}
+    part = {"type": "text", "text": "a"}
+    plain = [
+        {"role": "user", "content": [part]},
+        {"role": "assistant", "tool_calls": [{"function": function}]},
+    ]
+    call = {"id": None, "function": function | {"strict": None}}
+    padded = [
+        {"role": "user", "content": [part | {"image": None}], "name": None, "tool_calls": None},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+    opened = on_host(open_folder(copy))
+    encoded = on_host(tokenised(opened, [llm.Chat(padded), llm.Chat(padded[1:])]))
+    texts = [opened.tokeniser.decode(each.tokens) for each in encoded]
+    assert texts == [json.dumps(plain), "a call"]
 
 
 def test_the_date_is_an_input():
@@ -78,6 +103,7 @@ def test_a_template_that_never_ends_is_stopped():
     [
         (llm.Chat([]), "one or more messages"),
         (llm.Chat([{"role": "user"}]), "message 1 must be"),
+        (llm.Chat([{"role": "user", "content": None}]), "message 1 must be"),
         (llm.Chat([{"role": "user", "content": object()}]), "JSON values"),
         (llm.Chat([{"role": "User", "content": "a"}]), "the role 'User'"),
         (llm.Chat(HELLO.messages, date="today"), "datetime.date"),

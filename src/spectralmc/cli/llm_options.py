@@ -75,7 +75,7 @@ def chosen_defaults(
     from spectralmc.llm.batch.files import Defaults, date_of
     from spectralmc.llm.readers import checked
     from spectralmc.llm.scheduling.sampling import Sampling, plain_sampling
-    from spectralmc.llm.tasks.requests import DEFAULT_DATE, Chat
+    from spectralmc.llm.text.chat import DEFAULT_DATE, Chat
     from spectralmc.session import unwrap
 
     asked = Sampling(**sampling)  # type: ignore[arg-type]

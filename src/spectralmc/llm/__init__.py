@@ -7,9 +7,10 @@ from spectralmc.llm.loading.model import LlmError, Model, load
 from spectralmc.llm.scheduling.sampling import Sampling
 from spectralmc.llm.tasks.completion import Completion
 from spectralmc.llm.tasks.generation import Turn, chat, generate, generate_batch
-from spectralmc.llm.tasks.requests import Chat, Prompt, Request
+from spectralmc.llm.tasks.requests import Prompt, Request
 from spectralmc.llm.tasks.scoring import Passage, Scores, score
 from spectralmc.llm.tasks.tokens import decode, encode
+from spectralmc.llm.text.chat import Chat
 
 __all__ = [
     "Chat",

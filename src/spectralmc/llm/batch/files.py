@@ -10,11 +10,12 @@ from typing import Any, final
 
 from attrs import evolve, fields_dict, frozen
 
-from spectralmc.llm.readers import Unusable, json_object, lines_of, shown
+from spectralmc.llm.readers import Unusable, json_object, lines_of, shown, without_nulls
 from spectralmc.llm.scheduling.sampling import Sampling
 from spectralmc.llm.tasks.completion import Completion
-from spectralmc.llm.tasks.requests import Chat, Prompt, Request
+from spectralmc.llm.tasks.requests import Prompt, Request
 from spectralmc.llm.tasks.scoring import Passage
+from spectralmc.llm.text.chat import Chat
 
 MOST_LINES = 1_000_000
 
@@ -99,7 +100,7 @@ def passages_in(text: str, defaults: Defaults) -> list[tuple[Passage, dict[str, 
         try:
             entry = json_object(line)
             _only(entry, ("text", *_PROMPT_KEYS))
-            if "text" not in entry:
+            if entry.get("text") is None:
                 raise Unusable('it has no "text"')
             passages.append(
                 (Passage(entry["text"], prompt=_prompt(entry, defaults)), _label(entry))
@@ -124,7 +125,7 @@ def ids_in(text: str) -> list[list[int]]:
 
 def _ids(line: str) -> list[int]:
     if line.startswith("{"):
-        entry = json_object(line)
+        entry = without_nulls(json_object(line))
         if not isinstance(tokens := entry.get("tokens", [] if "error" in entry else None), list):
             raise Unusable('it has no list of "tokens"')
         return tokens
@@ -165,12 +166,12 @@ def _label(entry: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _only(entry: Mapping[str, Any], keys: tuple[str, ...]) -> None:
-    if unknown := [key for key in entry if key not in keys]:
+    if unknown := [key for key in without_nulls(entry) if key not in keys]:
         raise Unusable(f"the key {shown(unknown[0])} is not one of {', '.join(keys)}")
 
 
 def _prompt(entry: Mapping[str, Any], defaults: Defaults) -> Prompt | None:
-    given = {key: entry[key] for key in _PROMPT_KEYS if entry.get(key) is not None}
+    given = without_nulls(entry)
     prompt: Prompt | None = given.get("prompt")
     if "messages" in given:
         if prompt is not None:

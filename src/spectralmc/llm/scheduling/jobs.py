@@ -46,6 +46,8 @@ class Job:
     end: int
     sampling: Sampling = GREEDY
     stops: frozenset[int] = frozenset()
+    apart: bool = False
+    """Whether the answer's text stands apart from the prompt's. It changes no token."""
 
     @property
     def length(self) -> int:

@@ -7,7 +7,6 @@ are read before any decoding goes on. None of these choices changes a logit.
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias, final
@@ -24,6 +23,7 @@ from spectralmc.llm.loading.weights import Weights
 from spectralmc.llm.scheduling.budget import SPAN, Budget, Window
 from spectralmc.llm.scheduling.jobs import Job, Logits, Run
 from spectralmc.llm.scheduling.sampling import choose
+from spectralmc.llm.text.tokeniser import shared_length
 from spectralmc.units import size
 
 _Piece: TypeAlias = tuple[Run, range]
@@ -176,8 +176,7 @@ class Scheduler:
 
     def _started(self, number: int, job: Job) -> Run:
         run = Run(number, job, self._wanted)
-        same = map(operator.eq, self.cache.tokens, job.prompt[: job.first - 1])
-        run.cached = run.reused = sum(itertools.takewhile(bool, same))
+        run.cached = run.reused = shared_length(self.cache.tokens, job.prompt[: job.first - 1])
         run.pages = {window: {} for window in self._free}
         self._hold(run, range(run.cached))
         return run

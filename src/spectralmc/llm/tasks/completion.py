@@ -21,7 +21,10 @@ class Completion:
     tokens: tuple[int, ...]
     """Those generated, with the stop token if there was one."""
     text: str
-    """Without special tokens. Of harmony's channels, only `final`. Empty without a tokeniser."""
+    """What they add to the prompt's text, without special tokens. Empty without a tokeniser.
+
+    Of harmony's channels, it has only `final`.
+    """
     reasoning: str
     """The text of harmony's other channels."""
     log_probabilities: tuple[float, ...] = field(repr=False)
@@ -49,7 +52,7 @@ def completed(
 ) -> Completion:
     stopped, text, reasoning = tokens[-1] in job.stops, "", ""
     if folder.tokeniser is not None:
-        transcript = Transcript(folder.tokeniser, job.prompt)
+        transcript = Transcript(folder.tokeniser, job.prompt, apart=job.apart)
         transcript.extend(tokens[:-1] if stopped else tokens)
         text, reasoning = transcript.answer, transcript.reasoning
     return Completion(

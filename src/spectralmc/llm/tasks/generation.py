@@ -20,7 +20,8 @@ from spectralmc.llm.scheduling.jobs import Job, Logits, Run
 from spectralmc.llm.scheduling.sampling import GREEDY, Sampling
 from spectralmc.llm.scheduling.scheduler import Cache, Scheduler, resumed, scheduled
 from spectralmc.llm.tasks.completion import Completion, completion_of
-from spectralmc.llm.tasks.requests import Chat, Prompt, Request, jobs_for, require_template
+from spectralmc.llm.tasks.requests import Prompt, Request, jobs_for, require_template
+from spectralmc.llm.text.chat import Chat
 from spectralmc.llm.text.transcript import Transcript
 
 TextCallback: TypeAlias = Callable[[str], object]
@@ -151,7 +152,7 @@ def _streamed(
     folder: Folder, scheduler: Scheduler, job: Job, on_text: TextCallback | None
 ) -> Steps[Run, LlmError]:
     tokeniser = folder.tokeniser if on_text else None
-    transcript = None if tokeniser is None else Transcript(tokeniser, job.prompt)
+    transcript = None if tokeniser is None else Transcript(tokeniser, job.prompt, apart=job.apart)
     while True:
         for run in (yield from scheduler.step()):
             if run.fault is not None:

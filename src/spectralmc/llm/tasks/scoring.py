@@ -15,11 +15,20 @@ from effects.program import Steps, fail, program, require
 from spectralmc.llm.decoder.rotary import exponential
 from spectralmc.llm.loading.folder import Folder, Source
 from spectralmc.llm.loading.model import LlmError, Model, folder_of, weights_of
-from spectralmc.llm.readers import Unusable, shown
+from spectralmc.llm.readers import Unusable, shown, unicode
 from spectralmc.llm.scheduling.jobs import Job, Logits, Run, joined_digest
 from spectralmc.llm.scheduling.scheduler import scheduled
 from spectralmc.llm.tasks.generation import usable_batch_size
-from spectralmc.llm.tasks.requests import Prompt, tokenised, tokens_of
+from spectralmc.llm.tasks.requests import (
+    Encoded,
+    Prompt,
+    require_short,
+    token_ids,
+    tokenised,
+    tokeniser_of,
+)
+from spectralmc.llm.text.chat import Rendered
+from spectralmc.llm.text.tokeniser import Tokeniser, shared_length
 
 
 @final
@@ -94,13 +103,21 @@ def score(
 
 
 def _jobs(
-    folder: Folder, passage: Passage, prompt: tuple[int, ...] | Unusable, chunk: int | None
+    folder: Folder, passage: Passage, prompt: Encoded | Unusable, chunk: int | None
 ) -> list[Job]:
     if isinstance(prompt, Unusable):
         raise prompt
-    alone, context = passage.prompt is None, folder.config.context
-    tokens = prompt + tokens_of(folder, passage.text, framed=alone, any_length=chunk is not None)
-    first = max(len(prompt), 1)
+    given: Sequence[int] | str = passage.text
+    before: Sequence[int] = prompt.tokens
+    if isinstance(given, str):
+        if chunk is None:
+            require_short(folder, given)
+        if passage.prompt is None:
+            given = tokeniser_of(folder).encode(given)
+        else:
+            before, given = _joined(tokeniser_of(folder), prompt, given)
+    vocabulary, context = folder.config.architecture.vocabulary, folder.config.context
+    tokens, first = (*before, *token_ids(given, vocabulary)), max(len(before), 1)
     if len(tokens) <= first:
         raise Unusable("it has no token to score: the first token of all has none before it")
     if chunk is None and len(tokens) > context:
@@ -114,6 +131,24 @@ def _jobs(
         if first < start + len(piece):
             jobs.append(Job(piece, max(first - start, 1), len(piece)))
     return jobs
+
+
+def _joined(
+    tokeniser: Tokeniser, prompt: Encoded, text: str
+) -> tuple[Sequence[int], Sequence[int]]:
+    """The joined string's tokens, parted before the first that the prompt alone does not have."""
+    match prompt.source:
+        case str(start):
+            tokens = tokeniser.encode(start + unicode(text))
+        case Rendered(text=start, gap=gap):
+            lead = gap if text and not text.startswith(gap) else ""
+            tokens = tokeniser.encode(start + lead + unicode(text), framed=False)
+        case None:
+            tokens = []
+    if shared := shared_length(prompt.tokens, tokens):
+        return tokens[:shared], tokens[shared:]
+    # Ids stay as given. So does a prompt that would vanish into the first token, which is unscored.
+    return prompt.tokens, tokeniser.encode_after(prompt.tokens, unicode(text))
 
 
 def _scores(runs: Sequence[Run]) -> Scores:

@@ -15,10 +15,10 @@ from spectralmc.llm.tasks.requests import Prompt, token_ids, tokenised, tokenise
 @program
 def encode(model: Model, prompt: Prompt) -> Steps[tuple[int, ...], LlmError]:
     """The ids that `generate` would start from."""
-    [tokens] = yield from tokenised((yield from folder_of(model)), [prompt])
-    if isinstance(tokens, Unusable):
-        return (yield from fail(InvalidInput("the prompt", str(tokens))))
-    return tokens
+    [encoded] = yield from tokenised((yield from folder_of(model)), [prompt])
+    if isinstance(encoded, Unusable):
+        return (yield from fail(InvalidInput("the prompt", str(encoded))))
+    return encoded.tokens
 
 
 @program

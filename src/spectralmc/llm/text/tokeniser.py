@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+import itertools
+import operator
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias, final
 
@@ -11,7 +15,7 @@ from attrs import frozen
 from effects.errors import InvalidInput, StorageFailed, ToolchainUnavailable
 from effects.program import Steps, program, require
 from spectralmc.extras import installed
-from spectralmc.llm.readers import Unusable, checked, read_object, read_text, unicode
+from spectralmc.llm.readers import Unusable, checked, read_object, read_text, unicode, without_nulls
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -26,6 +30,10 @@ TEXT_FILES = TOKENISER_FILE, *_SETTINGS_FILES, _TEMPLATE_FILE
 MOST_TOKENISER_BYTES = 256 << 20
 MOST_TEMPLATE_BYTES = 1 << 20
 _TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
+_BYTE_PIECE = re.compile("<0x[0-9A-Fa-f]{2}>")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_UNMERGED = "\ue000"
+"""A character for private use, which no vocabulary joins to its neighbours."""
 
 
 @final
@@ -44,8 +52,45 @@ class Tokeniser:
         except Exception as error:  # the library has no narrower type
             raise Unusable(f"the tokeniser cannot encode it ({error})") from None
 
+    def encode_after(self, before: Sequence[int], text: str) -> list[int]:
+        """The tokens that add `text` to those `before`, which stay as they are."""
+        if self.decode(before):
+            for start in self.decode(before, special=True), *[_UNMERGED] * self.adds_space:
+                head, joined = (self.encode(each, framed=False) for each in (start, start + text))
+                if joined[: len(head)] == head:
+                    return joined[len(head) :]
+        return self.encode(text, framed=False)
+
     def decode(self, tokens: Sequence[int], *, special: bool = False) -> str:
-        return str(self.library.decode(list(tokens), skip_special_tokens=not special))
+        """Bytes that make no character become U+FFFD, and leave their neighbours whole."""
+        if not self._has_byte_fallback:
+            return str(self.library.decode(list(tokens), skip_special_tokens=not special))
+        kept = (token for token in tokens if special or token not in self._special_ids)
+        pieces = [piece for piece in map(self.library.id_to_token, kept) if piece is not None]
+        return str(self.library.decoder.decode(list(_without_stray_bytes(pieces))))
+
+    def decode_after(self, before: Sequence[int], tokens: Sequence[int]) -> str:
+        """What `tokens` add to the text of those `before`, with any character that they finish."""
+        joined = self.decode([*before, *tokens])
+        return joined[shared_length(self.decode(before), joined) :]
+
+    @functools.cached_property
+    def adds_space(self) -> bool:
+        """Whether it puts a space of its own before a text, as SentencePiece does."""
+        try:
+            return " " in self.decode(2 * self.encode("a", framed=False))
+        except Unusable:  # a vocabulary of whole words
+            return False
+
+    @functools.cached_property
+    def _has_byte_fallback(self) -> bool:
+        decoder = self.library.decoder
+        return decoder is not None and decoder.decode(["<0x41>"]) == "A"
+
+    @functools.cached_property
+    def _special_ids(self) -> frozenset[int]:
+        added = self.library.get_added_tokens_decoder()
+        return frozenset(number for number, token in added.items() if token.special)
 
     def id_of(self, token: str) -> int | None:
         found: int | None = self.library.token_to_id(token)
@@ -59,6 +104,22 @@ class Tokeniser:
         return frozenset(() if found is None else [found])
 
 
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How far the two start alike."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+
+
+def _without_stray_bytes(pieces: Sequence[str]) -> Iterator[str]:
+    """The library would replace a whole run of byte pieces for one stray byte in it."""
+    for are_bytes, run in itertools.groupby(pieces, lambda each: bool(_BYTE_PIECE.fullmatch(each))):
+        if are_bytes:
+            text = bytes(int(piece[3:5], 16) for piece in run).decode(errors="surrogateescape")
+            mended = _STRAY_BYTE.sub("\N{REPLACEMENT CHARACTER}", text)
+            yield from (f"<0x{byte:02X}>" for byte in mended.encode())
+        else:
+            yield from run
+
+
 @program
 def read_tokeniser(folder: PurePath, present: Collection[str]) -> Steps[Tokeniser, FolderError]:
     """`present` names the folder's files."""
@@ -67,8 +128,7 @@ def read_tokeniser(folder: PurePath, present: Collection[str]) -> Steps[Tokenise
     settings: dict[str, Any] = {}
     for name in _SETTINGS_FILES:
         if name in present:
-            given = yield from read_object(folder / name)
-            settings |= {key: value for key, value in given.items() if value is not None}
+            settings |= without_nulls((yield from read_object(folder / name)))
     if _TEMPLATE_FILE in present:
         source = yield from read_text(folder / _TEMPLATE_FILE, MOST_TEMPLATE_BYTES)
         settings["chat_template"] = source

@@ -32,9 +32,12 @@ class Harmony:
 
 @final
 class Transcript:
-    """Sorts tokens into the answer and the rest. Without harmony, all of them are the answer."""
+    """Sorts tokens into the answer and the rest. Without harmony, all of them are the answer.
 
-    def __init__(self, tokeniser: Tokeniser, prompt: Iterable[int]) -> None:
+    The answer is what they add to the prompt's text, unless it stands `apart` as a text of its own.
+    """
+
+    def __init__(self, tokeniser: Tokeniser, prompt: Iterable[int], *, apart: bool = False) -> None:
         self._tokeniser = tokeniser
         self._harmony = Harmony.of(tokeniser)
         self._in_header = False
@@ -42,11 +45,11 @@ class Transcript:
         self._is_answer = True
         self._answer: list[int] = []
         self._asides: list[list[int]] = [[]]
-        self._context = self._settled = self._shown_characters = 0
-        if self._harmony is not None:
-            for token in prompt:
-                self._is_body(token)
-            self._asides = [[]]
+        self.extend(prompt)
+        self._before = [] if apart else self._answer
+        self._answer, self._asides = [], [[]]
+        self._context = self._before
+        self._settled = self._shown_characters = 0
 
     def extend(self, tokens: Iterable[int]) -> None:
         for token in tokens:
@@ -55,7 +58,7 @@ class Transcript:
 
     @property
     def answer(self) -> str:
-        return self._tokeniser.decode(self._answer)
+        return self._tokeniser.decode_after(self._before, self._answer)
 
     @property
     def reasoning(self) -> str:
@@ -66,11 +69,11 @@ class Transcript:
         if ended:
             return self.answer[self._shown_characters :]
         # A token's text can depend on the one before it, so the last piece is decoded again.
-        before = self._tokeniser.decode(self._answer[self._context : self._settled])
-        piece = self._tokeniser.decode(self._answer[self._context :])[len(before) :]
+        unsettled = self._answer[self._settled :]
+        piece = self._tokeniser.decode_after(self._context, unsettled)
         if not piece or piece.endswith("\N{REPLACEMENT CHARACTER}"):
             return ""
-        self._context, self._settled = self._settled, len(self._answer)
+        self._context, self._settled = unsettled, len(self._answer)
         self._shown_characters += len(piece)
         return piece
 
