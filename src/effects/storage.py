@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import TypeAlias, final
 
@@ -10,6 +10,7 @@ import numpy as np
 from attrs import field, frozen
 from numpy.typing import NDArray
 
+from effects.arrays import Arrays
 from effects.errors import StorageFailed
 from effects.program import Effect, Steps, program
 
@@ -34,6 +35,18 @@ class MapFile(Effect[NDArray[np.uint8], StorageFailed]):
 
     path: PurePath
     limit_bytes: int
+
+
+@final
+@frozen(eq=False)
+class DigestMapped(Effect[Sequence[str], StorageFailed]):
+    """The `digest` of each part, whose arrays are views of files mapped from under `path`.
+
+    This reads all their pages, so several parts are taken at once.
+    """
+
+    path: PurePath
+    parts: Sequence[Arrays] = field(repr=False)
 
 
 @final
@@ -158,6 +171,7 @@ DRAFT_SUFFIX = ".partial"
 StorageEffect: TypeAlias = (
     ReadFile
     | MapFile
+    | DigestMapped
     | WriteFile
     | BeginDraft
     | ExtendDraft

@@ -6,7 +6,8 @@ import mmap
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import assert_never
@@ -14,6 +15,7 @@ from typing import assert_never
 import numpy as np
 from numpy.typing import NDArray
 
+from effects.arrays import Arrays, digest
 from effects.errors import StorageFailed
 from effects.program import Reply
 from effects.storage import (
@@ -22,6 +24,7 @@ from effects.storage import (
     AppendFile,
     BeginDraft,
     CheckWritable,
+    DigestMapped,
     DiscardFolder,
     Draft,
     ExtendDraft,
@@ -38,6 +41,8 @@ from interpreters.refusal import Refusal, answered
 from interpreters.storage.locks import Locks
 from interpreters.storage.partial_files import DraftFile, draft_in
 
+_HASHING_THREADS = 8
+
 
 def perform(effect: StorageEffect, locks: Locks, *, dry: bool) -> Reply:
     """A dry run reads files, and only checks where it would write."""
@@ -47,6 +52,8 @@ def perform(effect: StorageEffect, locks: Locks, *, dry: bool) -> Reply:
             return effect.reply(answered(lambda: _read(path, limit), StorageFailed))
         case MapFile(limit_bytes=limit):
             return effect.reply(answered(lambda: _map(path, limit), StorageFailed))
+        case DigestMapped(parts=parts):
+            return effect.reply(answered(lambda: _digests(parts), StorageFailed))
         case BeginDraft():
             return effect.reply(answered(lambda: _begin(path, dry), StorageFailed))
         case ExtendDraft(draft=draft, data=piece):
@@ -105,6 +112,14 @@ def _map(path: Path, limit: int) -> NDArray[np.uint8]:
         with path.open("rb") as file:
             pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
         return np.frombuffer(pages, np.uint8)
+
+
+def _digests(parts: Sequence[Arrays]) -> list[str]:
+    pool = ThreadPoolExecutor(_HASHING_THREADS)
+    try:
+        return list(pool.map(digest, parts))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for every part
 
 
 def _nearest_parent(path: Path) -> Path:

@@ -9,23 +9,20 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
 from typing import NamedTuple, final
 
 from attrs import astuple, frozen
 
-from effects.arrays import digest
 from effects.errors import StorageFailed
 from effects.program import Steps, fail, program
-from effects.storage import LOCK_FILE, AppendFile, ListFolder, LockFolder, ReadFile
+from effects.storage import LOCK_FILE, AppendFile, DigestMapped, ListFolder, LockFolder, ReadFile
 from spectralmc.llm.loading.folder import Folder
 from spectralmc.llm.scheduling.jobs import Job
 from spectralmc.llm.tasks.completion import Completion
 
 MOST_BYTES = 1 << 36
 _FILE = "finished"
-_HASHING_THREADS = 8
 
 
 def journal_folder(out: PurePath) -> PurePath:
@@ -71,18 +68,15 @@ def open_journal(out: PurePath, model: Folder) -> Steps[Journal, StorageFailed]:
         if checksum == _checksum(text):
             key, *fields = json.loads(text)
             entries[key] = Entry(*fields)
-    return Journal(folder, _model_digest(model), entries)
+    return Journal(folder, (yield from _model_digest(model)), entries)
 
 
 def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 
-def _model_digest(model: Folder) -> str:
-    pool = ThreadPoolExecutor(_HASHING_THREADS)
-    try:
-        parts = list(pool.map(digest, model.stored.parts))
-    finally:
-        pool.shutdown(cancel_futures=True)
+@program
+def _model_digest(model: Folder) -> Steps[str, StorageFailed]:
+    parts = yield from DigestMapped(PurePath(model.name), model.stored.parts)
     shape = repr((model.config.architecture, model.config.rotary))
     return _checksum(json.dumps([shape, *parts]).encode()).decode()
