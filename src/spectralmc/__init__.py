@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from spectralmc import startup as _startup
+
 if TYPE_CHECKING:
     from effects.arrays import Array as Array
     from effects.arrays import digest as digest
@@ -112,6 +114,8 @@ _NAMES_BY_MODULE = {
     "spectralmc.training.fitting": ["fit"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+_startup.prepare()
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULES, "errors"])

@@ -20,8 +20,13 @@ _CHECKSUM_BYTES = 32
 
 
 def cache_folder() -> Path:
-    chosen = os.environ.get("SPECTRALMC_CACHE")
-    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("spectralmc")
+    """For a user without a home it is not absolute, and `cached` refuses it."""
+    if chosen := os.environ.get("SPECTRALMC_CACHE"):
+        return Path(chosen).absolute()
+    try:
+        return platformdirs.user_cache_path("spectralmc")
+    except RuntimeError:  # older versions give this same path
+        return Path("~/.cache/spectralmc")
 
 
 def cached(key: Sequence[str], build: Callable[[], bytes]) -> tuple[Path, bytes]:
@@ -59,6 +64,8 @@ def _unusable(folder: Path, reason: str) -> Refusal:
 
 def _make_private(folder: Path) -> None:
     """Whoever can write here can run code in this process."""
+    if not folder.is_absolute():
+        raise _unusable(folder, "this user has no home folder")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:

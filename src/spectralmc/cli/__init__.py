@@ -23,7 +23,8 @@ from spectralmc.cli import (
     validate,
     verify,
 )
-from spectralmc.cli.output import reporting
+from spectralmc.cli.output import Status, complain, reporting
+from spectralmc.cli.standard_streams import OutputLost, guarded_streams
 
 app = typer.Typer(
     help="The same bits on CPU, CUDA and ROCm.",
@@ -59,4 +60,9 @@ for command in (
 
 
 def main() -> None:
-    app(prog_name="spectralmc")
+    try:
+        with guarded_streams():
+            app(prog_name="spectralmc")
+    except OutputLost as lost:
+        complain(f"standard output cannot be written: {lost}")
+        raise SystemExit(int(Status.REFUSED)) from None

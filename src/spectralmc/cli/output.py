@@ -51,19 +51,7 @@ _JSON_OPTION = inspect.Parameter(
 def reporting(command: Callable[..., Report]) -> Callable[..., None]:
     @functools.wraps(command)
     def reported(*, as_json: bool, **options: Any) -> None:
-        from spectralmc.session import Failed
-
-        try:
-            if clash := overwritten(options):
-                refuse(*clash)
-            with profiled_into(options.pop("profile", None)):
-                report = command(**options)
-        except Failed as failed:
-            report = failure_report(failed.error)
-        except MemoryError:
-            report = failure_report(OutOfMemory(Pageable(), None))
-        except KeyboardInterrupt:
-            report = Report("", complain(KeyboardInterrupt("interrupted")), Status.INTERRUPTED)
+        report = _report_of(command, options)
         if as_json:
             typer.echo(json.dumps(report.fields))
         elif report.text:
@@ -77,6 +65,26 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
     reported.__dict__["__signature__"] = signature.replace(parameters=parameters)
     reported.__annotations__ = {each.name: each.annotation for each in parameters}
     return reported
+
+
+def _report_of(command: Callable[..., Report], options: dict[str, Any]) -> Report:
+    try:
+        from spectralmc.session import Failed
+    except ImportError as error:
+        if error.name != "interpreters":  # which refuses a system that is not Linux
+            raise
+        return Report("", complain(error), Status.REFUSED)
+    try:
+        if clash := overwritten(options):
+            refuse(*clash)
+        with profiled_into(options.pop("profile", None)):
+            return command(**options)
+    except Failed as failed:
+        return failure_report(failed.error)
+    except MemoryError:
+        return failure_report(OutOfMemory(Pageable(), None))
+    except KeyboardInterrupt:
+        return Report("", complain(KeyboardInterrupt("interrupted")), Status.INTERRUPTED)
 
 
 def failure_report(error: object) -> Report:
