@@ -2,6 +2,3 @@
 
 Everything here is a frozen value or a pure function: no torch, no I/O, no clock, no global state.
 """
-
-CONTRACT = "ieee-1"
-"""The name of the numerics contract. Every stored run records it."""

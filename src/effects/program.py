@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, TypeAlias, TypeVar, cast, final
 
 from attrs import define, frozen
@@ -140,6 +141,30 @@ def attempt(action: Action[T, E]) -> Action[Outcome[T, E], Never]:
     return _Attempt(action)
 
 
+def handled(
+    action: Action[T, E], instead: Callable[[Action[Any, Any]], Action[Any, Any] | None]
+) -> Action[T, E]:
+    """`action`, with each action in it for which `instead` gives another replaced by that one."""
+    if (other := instead(action)) is not None:
+        return other
+    if isinstance(action, _Attempt):
+        return cast("Action[T, E]", _Attempt(handled(action.action, instead)))
+    if not isinstance(action, Program):
+        return action
+
+    def steps() -> Generator[Request[E], object, T]:
+        with closing(_started(action)) as inner:
+            answers: list[object] = [None]  # popped, so that no tensor is held for longer here
+            while True:
+                try:
+                    asked = [handled(_requested(inner.send(answers.pop())), instead)]
+                except StopIteration as finished:
+                    return cast(T, finished.value)
+                answers.append((yield Request(cast("Action[object, E]", asked.pop()))))
+
+    return Program(steps)
+
+
 def drive(action: Action[T, E], perform: Callable[[Any], Reply]) -> Outcome[T, E]:
     """Run an action, handing each effect to `perform`.
 
@@ -187,11 +212,15 @@ def _enter(
         return Failure(action.error)
     if not isinstance(action, Program):
         raise TypeError(f"expected a program or an effect, received {type(action).__name__}")
-    steps = action.start()
+    stack.append(_started(action))
+    return Success(None)
+
+
+def _started(program: Program[object, object]) -> Generator[Request[object], object, object]:
+    steps = program.start()
     if not isinstance(steps, Generator):
         raise TypeError("a function under @program must contain a `yield from`")
-    stack.append(steps)
-    return Success(None)
+    return steps
 
 
 def _requested(yielded: object) -> Action[object, object]:

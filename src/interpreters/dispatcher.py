@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 def _initialiser(effect: Initialise) -> Device:
     """Both run on the host and give the same bits. For little work, compiling takes the longer."""
-    elements = sum(equation.type.count for equation in effect.graph.equations)
+    elements = sum(equation.type.count for equation in effect.graph.expanded().equations)
     return Reference() if elements < 50_000_000 else Cpu()
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from effects.compute import Resident as Resident
     from effects.compute import TrainStep as TrainStep
     from effects.compute import Transfer as Transfer
+    from effects.contracts.choice import using as using
     from effects.data import Load as Load
     from effects.data import Loader as Loader
     from effects.devices import AnyDevice as AnyDevice
@@ -77,6 +78,7 @@ _NAMES_BY_MODULE = {
         "TrainStep",
         "Transfer",
     ],
+    "effects.contracts.choice": ["using"],
     "effects.devices": [
         "AnyDevice",
         "Cpu",

@@ -5,17 +5,17 @@ import pytest
 import torch
 from support import assert_same_bytes, computed
 
-from effects.contracts.ieee_1.attention import Attention, attention, attention_gradients
+from effects.contracts.named import attention, attention_gradients
 from effects.graph import DType, Graph, ops
+from effects.layers.attention import AttentionOperands
 from interpreters.compiler.plan import plan
 from interpreters.runtime.engine import Location
 
 
 def forward_and_backward(query, key, value, gradient, **masks):
-    problem = Attention(query, key, value, 0.25, **masks)
+    problem = AttentionOperands(query, key, value, 0.25, **masks)
     result = attention(problem)
-    found = attention_gradients(problem, result, gradient)
-    return result, found.query, found.key, found.value
+    return result, *attention_gradients(problem, result, gradient)[:3]
 
 
 def normals(length):
@@ -57,11 +57,11 @@ def test_no_scores_are_kept_for_the_backward_pass():
     x = ops.placeholder("x", DType.F32, (length, 8))
     passes = []
     for _ in range(layers):
-        problem = Attention(x, x, x, 0.25)
+        problem = AttentionOperands(x, x, x, 0.25)
         x = attention(problem)
         passes.append((problem, x))
     for problem, result in reversed(passes):
-        found = attention_gradients(problem, result, x)
-        x = found.query + found.key + found.value
+        by_query, by_key, by_value, _ = attention_gradients(problem, result, x)
+        x = by_query + by_key + by_value
     planned = plan(Graph.of({"y": x}), {"x": Location(0, 0)}, {"y": Location(1, 0)})
     assert planned.scratch_bytes < 3 * (4 * length * length)

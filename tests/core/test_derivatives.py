@@ -2,6 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 import spectralmc as smc
@@ -12,6 +13,7 @@ from effects.numerics import functions
 from spectralmc.graphs import evaluate
 
 X = np.array([[0.2, 0.45, 0.7], [0.9, 0.3, 0.6]])
+POSITIVE = {"log", "log2", "log10", "acosh", "normal_quantile", "pow"}
 ORACLES = {
     "normal_cdf": torch.special.ndtr,
     "normal_quantile": torch.special.ndtri,
@@ -34,24 +36,39 @@ def torch_slope(function, at=X):
 
 
 @pytest.mark.parametrize("name", sorted(set(functions.__all__) - {"integer_power"}))
-def test_a_function_has_its_true_derivative_or_is_refused(name):
-    function, at = getattr(functions, name), X + (name == "acosh")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_every_function_has_its_true_derivative(name, sign):
+    function = getattr(functions, name)
+    at = (X if name in POSITIVE else sign * X) + (name == "acosh")
     two = len(inspect.signature(function).parameters) == 2
 
     def applied(each):
-        return lambda x: each(x, 1.5 - x * x) if two else each(x)
+        return lambda x: each(3 * x, 1.5 - x * x) if two else each(x)
 
     if name.startswith("sincos"):
         factor = np.pi if name.endswith("pi") else 1
-        own, oracle = (lambda x: function(x)[0]), (lambda x: (factor * x).sin())
+
+        def own(x):
+            return function(x)[0] + 2 * function(x)[1]
+
+        def oracle(x):
+            return (factor * x).sin() + 2 * (factor * x).cos()
+
     else:
         own, oracle = applied(function), applied(ORACLES.get(name, getattr(torch, name, None)))
-    try:
-        found = slope(own, at)
-    except GraphError:
-        assert name not in {"exp", "expm1", "log", "log1p", "pow", "tanh", "sin", "normal_cdf"}
-    else:
-        np.testing.assert_allclose(found, torch_slope(oracle, at), rtol=1e-11)
+    np.testing.assert_allclose(slope(own, at), torch_slope(oracle, at), rtol=1e-11)
+
+
+def test_the_gamma_function_has_two_derivatives_far_from_one():
+    at = np.array([-30.25, -1.5, 1e-3, 2.5, 11.9, 40, 1e6])
+    for order in 1, 2:
+        expected = scipy.special.polygamma(order - 1, at)
+        np.testing.assert_allclose(slope(functions.lgamma, at, order), expected, rtol=1e-12)
+
+
+def test_a_bit_cast_is_refused():
+    with pytest.raises(GraphError, match="bit cast"):
+        slope(lambda x: (x.bitcast(DType.U64) >> 1).bitcast(DType.F64))
 
 
 def test_folds_products_and_views():

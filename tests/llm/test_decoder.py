@@ -5,9 +5,10 @@ import pytest
 
 import spectralmc as smc
 from effects.arrays import Array
-from effects.contracts.ieee_1.attention import Attention, attention
+from effects.contracts.named import attention
 from effects.graph import DType, Graph, ops
 from effects.layers import mxfp4, paging, routing
+from effects.layers.attention import AttentionOperands
 from effects.layers.paging import PAGE
 from spectralmc.graphs import evaluate
 
@@ -38,7 +39,7 @@ def paged_result(query, keys, values, start, window):
         numbers = (ops.table([each], DType.I32) for each in (start, span, first))
         tiles = paging.Tiles(span, *numbers, table, window)
         cache = paging.stored(paging.Cache(old_keys, old_values), tiles, key, value)
-        return paging.attended(cache, tiles, query, 0.5, None)
+        return attention(paging.PagedOperands(query, cache, tiles, 0.5))
 
     key, value = (each[None, start : start + span, None] for each in (keys, values))
     old = {"old_keys": held[0], "old_values": held[1]}
@@ -52,10 +53,10 @@ def test_paged_attention_has_the_bits_of_training(start, window):
     query, keys, values = normal(5, 2, 4), normal(start + 5, 4), normal(start + 5, 4)
     distance = np.arange(start, start + 5)[:, None] - np.arange(start + 5)
     expected = on_reference(
-        lambda q, k, v, visible: attention(Attention(q, k, v, 0.5, visible)),
+        lambda q, k, v, visible: attention(AttentionOperands(q, k, v, 0.5, visible)),
         q=query.swapaxes(0, 1).copy(),
-        k=keys,
-        v=values,
+        k=np.stack([keys] * 2),
+        v=np.stack([values] * 2),
         visible=(distance >= 0) & (distance < (window or 1 << 30)),
     )
     found = paged_result(query, keys, values, start, window)

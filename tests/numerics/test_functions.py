@@ -196,7 +196,7 @@ def test_binary32_functions_are_pointwise_and_narrow():
         unary = [checks.ours(name)(x) for name in checks.ORACLES]
         return unary + [getattr(functions, name)(x, x) for name in BINARY]
 
-    for equation in graph_of(everything, np.zeros(3, np.float32))[0].equations:
+    for equation in graph_of(everything, np.zeros(3, np.float32))[0].expanded().equations:
         assert isinstance(
             equation.primitive, p.Input | p.Constant | p.Pointwise | p.Convert | p.Bitcast
         )

@@ -27,7 +27,7 @@ def rehearsed():
 
     def perform(effect):
         if isinstance(effect, Infer | InferStep | TrainStep):
-            graphs.add(effect.graph)
+            graphs.add(effect.graph.expanded())
         return inner(effect)
 
     for name, case in CASES.items():

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from effects.graph import primitives as p
+from effects.graph.contract import Named, Operator
+from effects.graph.operations import Call
 from effects.graph.rules import result_type
 from effects.graph.types import GraphError, TensorType
 
-Row: TypeAlias = tuple[p.Primitive, tuple[int, ...], TensorType]
+Row: TypeAlias = tuple[Operator, tuple[int, ...], TensorType]
 
 
 def check(rows: Sequence[Row], outputs: Sequence[tuple[str, int]]) -> None:
@@ -45,7 +47,7 @@ def open_loops(rows: Sequence[Row]) -> list[frozenset[int]]:
                 if any(operands[0] in inside[start] for start in _initial_values(rows, operands)):
                     raise GraphError(f"the loop at %{position} starts from its own values")
                 loops -= {operands[0]}
-            case p.Pointwise() | p.Convert() | p.Bitcast() | p.Carried():
+            case p.Pointwise() | p.Convert() | p.Bitcast() | p.Carried() | Named(Call()):
                 pass
             case p.Gather() if not inside[operands[0]]:
                 pass

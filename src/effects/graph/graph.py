@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cached_property
-from typing import TypeVar, final
+from typing import final
 
-from attrs import astuple, field, frozen
+from attrs import astuple, evolve, field, frozen
 
 from effects.graph import primitives as p
 from effects.graph.checker import check
+from effects.graph.contract import FIRST_CONTRACT, Contract, Named, Operator
+from effects.graph.expansion import Replacements, expanded
+from effects.graph.traversal import operands_first
 from effects.graph.types import GraphError, TensorType
 from effects.graph.value import Value
-
-T = TypeVar("T")
 
 
 @final
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class Equation:
     """Operands are the positions of earlier equations."""
 
-    primitive: p.Primitive
+    primitive: Operator
     operands: tuple[int, ...]
     type: TensorType
     origin: str = field(default="", eq=False)
@@ -33,10 +34,15 @@ class Equation:
 @final
 @frozen(eq=False, repr=False)
 class Graph:
-    """A checked computation from named inputs to named outputs."""
+    """A checked computation from named inputs to named outputs.
+
+    It may hold named operations. Its meaning, its digest and its stored form are its expansion's.
+    """
 
     equations: tuple[Equation, ...]
     outputs: tuple[tuple[str, int], ...]
+    contract: str = FIRST_CONTRACT
+    """Part of its identity, which stays when the named operations have been expanded."""
 
     def __attrs_post_init__(self) -> None:
         check([(e.primitive, e.operands, e.type) for e in self.equations], self.outputs)
@@ -50,16 +56,45 @@ class Graph:
         names = sorted(outputs)
         equations: list[Equation] = []
         positions: dict[Value, int] = {}
-        merged: dict[tuple[p.Primitive, tuple[int, ...]], int] = {}
+        merged: dict[tuple[Operator, tuple[int, ...]], int] = {}
         for value in operands_first(outputs[name] for name in names):
             key = value.primitive, tuple(positions[operand] for operand in value.operands)
-            # A counter stands for its loop, so two counters stay apart.
-            if key not in merged or isinstance(value.primitive, p.Counter):
+            # A counter stands for its loop, so two stay apart, as do operations that may hold one.
+            if key not in merged or isinstance(value.primitive, p.Counter | Named):
                 merged[key] = len(equations)
-                origin = origins.get(value, "") if origins else value.origin
+                origin = origins.get(value, value.origin) if origins else value.origin
                 equations.append(Equation(*key, value.type, origin))
             positions[value] = merged[key]
-        return Graph(tuple(equations), tuple((name, positions[outputs[name]]) for name in names))
+        chosen = (each.contract.name for each in _named(equations))
+        contract = next((name for name in chosen if name != FIRST_CONTRACT), FIRST_CONTRACT)
+        return Graph(tuple(equations), tuple((n, positions[outputs[n]]) for n in names), contract)
+
+    def under(self, contract: Contract) -> Graph:
+        """The same operations, as `contract` computes them."""
+        if {self.contract, *(n.contract.name for n in _named(self.equations))} == {contract.name}:
+            return self
+        equations = (
+            evolve(each, primitive=evolve(each.primitive, contract=contract))
+            if isinstance(each.primitive, Named)
+            else each
+            for each in self.equations
+        )
+        return Graph(tuple(equations), self.outputs, contract.name)
+
+    def expanded(self, replacements: Replacements | None = None) -> Graph:
+        """In primitives alone. A back end may have `replacements`, which give the same bytes."""
+        used = {(each.contract.name, type(each.operation)) for each in _named(self.equations)}
+        if replacements and not used.isdisjoint(replacements):
+            return self._expand(replacements)
+        return self._expansion if used else self
+
+    @cached_property
+    def _expansion(self) -> Graph:
+        return self._expand({})
+
+    def _expand(self, replacements: Replacements) -> Graph:
+        graph = Graph.of(expanded(self.apply({}), replacements))
+        return graph if graph.contract == self.contract else evolve(graph, contract=self.contract)
 
     @cached_property
     def input_types(self) -> Mapping[str, TensorType]:
@@ -72,7 +107,7 @@ class Graph:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(str(self).encode()).hexdigest()
+        return hashlib.sha256(str(self.expanded()).encode()).hexdigest()
 
     def apply(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """The outputs as expressions over `inputs`. An input that is not given stays an input."""
@@ -97,7 +132,8 @@ class Graph:
         return {name: values[position] for name, position in self.outputs}
 
     def __str__(self) -> str:
-        lines = [
+        lines = [f"contract {self.contract}"] if self.contract != FIRST_CONTRACT else []
+        lines += [
             " ".join(
                 [f"%{position}: {equation.type} =", _spelled(equation.primitive)]
                 + [f"%{operand}" for operand in equation.operands]
@@ -111,29 +147,14 @@ class Graph:
         return f"<Graph {self.digest[:12]} of {len(self.equations)} equations>"
 
 
-def operands_first(roots: Iterable[Value]) -> list[Value]:
-    """Every value that `roots` depend on, each after its operands."""
-    return depth_first(list(roots), lambda value: value.operands)
+def _named(equations: Iterable[Equation]) -> list[Named]:
+    return [each.primitive for each in equations if isinstance(each.primitive, Named)]
 
 
-def depth_first(roots: Sequence[T], operands_of: Callable[[T], Sequence[T]]) -> list[T]:
-    """All that `roots` depend on, each after its operands, which are visited in their order."""
-    order: list[T] = []
-    seen: set[T] = set()
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        node, expanded = pending.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend((operand, False) for operand in reversed(operands_of(node)))
-    return order
-
-
-def _spelled(primitive: p.Primitive) -> str:
+def _spelled(primitive: Operator) -> str:
     match primitive:
+        case Named(operation, _, result):
+            return f"{operation}[{result}]"
         case p.Pointwise():
             return primitive.value
         case p.Input(name=name):

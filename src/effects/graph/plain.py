@@ -9,6 +9,7 @@ from typing import Any
 from attrs import astuple
 
 from effects.graph import primitives as p
+from effects.graph.contract import FIRST_CONTRACT
 from effects.graph.graph import Equation, Graph
 from effects.graph.rules import result_type
 from effects.graph.types import DType, GraphError, TensorType
@@ -75,6 +76,7 @@ _NAMES = {kind: name for name, (kind, _) in _KINDS.items()}
 
 def to_plain(graph: Graph) -> tuple[dict[str, object], dict[str, bytes]]:
     """Each equation is `[kind, operands, settings...]`. A table's bytes go by its position."""
+    graph = graph.expanded()
     rows, tables = [], {}
     settings: tuple[object, ...]
     for position, equation in enumerate(graph.equations):
@@ -87,7 +89,10 @@ def to_plain(graph: Graph) -> tuple[dict[str, object], dict[str, bytes]]:
         else:
             kind, settings = _NAMES[type(primitive)], astuple(primitive, recurse=False)
         rows.append([kind, list(equation.operands), *map(_plain, settings)])
-    return {"equations": rows, "outputs": [list(each) for each in graph.outputs]}, tables
+    document: dict[str, object] = {"equations": rows, "outputs": list(map(list, graph.outputs))}
+    if graph.contract != FIRST_CONTRACT:
+        document["contract"] = graph.contract
+    return document, tables
 
 
 def _plain(setting: Any) -> object:
@@ -114,7 +119,7 @@ def from_plain(document: Any, tables: Mapping[str, bytes]) -> Graph:
                 raise ValueError(f"{result} is too large")
             equations.append(Equation(primitive, operands, result))
         outputs = tuple((_text(name), _count(position)) for name, position in document["outputs"])
-        return Graph(tuple(equations), outputs)
+        return Graph(tuple(equations), outputs, _text(document.get("contract", FIRST_CONTRACT)))
     except (ValueError, TypeError, LookupError) as error:
         raise GraphError(f"after {len(equations)} equations: {error!r}") from error
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from effects.graph import primitives as p
+from effects.graph.contract import Operator
 from effects.graph.elementwise import equal, is_nan, select
 from effects.graph.indexing import pad
 from effects.graph.primitives import Pointwise
@@ -112,6 +113,11 @@ def scan(fold: Pointwise, x: Value, axis: int) -> Value:
 
 
 def matmul(left: Value, right: Value, used_rows: Value | None = None) -> Value:
+    """The primitive product, which is the same under every contract. See `batched`."""
+    return batched(p.Product(), left, right, used_rows)
+
+
+def batched(product: Operator, left: Value, right: Value, used_rows: Value | None) -> Value:
     """[..., m, k] by [..., k, n]; the leading axes broadcast.
 
     `used_rows` broadcasts to those axes too. Each matrix's rows from that number on are +0.
@@ -131,4 +137,4 @@ def matmul(left: Value, right: Value, used_rows: Value | None = None) -> Value:
         ]
     if used_rows is not None:
         operands.append(reshape(broadcast(used_rows, batch), (count,)))
-    return reshape(apply(p.Product(), *operands), (*batch, rows, columns))
+    return reshape(apply(product, *operands), (*batch, rows, columns))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from effects.graph import primitives as p
+from effects.graph.contract import Named, Operator
+from effects.graph.operations import result_types
 from effects.graph.primitives import Pointwise
 from effects.graph.types import DType, GraphError, TensorType, broadcast_shapes
 
@@ -50,7 +52,7 @@ _ARITY: dict[type, int] = {
 }
 
 
-def result_type(primitive: p.Primitive, operands: Sequence[TensorType]) -> TensorType:
+def result_type(primitive: Operator, operands: Sequence[TensorType]) -> TensorType:
     """Raises `GraphError` if the primitive does not apply to these operands."""
 
     def need(condition: bool, expected: str) -> None:
@@ -155,5 +157,7 @@ def result_type(primitive: p.Primitive, operands: Sequence[TensorType]) -> Tenso
             shape = broadcast_shapes(*(each.shape for each in operands))
             need(all(each.shape == shape for each in carried), "carried values of one shape")
             return carried[slot]
+        case Named(operation, _, result):
+            return result_types(operation, operands)[result]
         case _:
             assert_never(primitive)

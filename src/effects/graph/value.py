@@ -12,6 +12,8 @@ import numpy as np
 from attrs import frozen
 
 from effects.graph import primitives as p
+from effects.graph.contract import Contract, Named, Operator
+from effects.graph.operations import Operation, result_types
 from effects.graph.primitives import Pointwise
 from effects.graph.rules import result_type
 from effects.graph.types import CANONICAL_NAN, DType, GraphError, Shape, TensorType
@@ -24,7 +26,7 @@ Operand: TypeAlias = "Value | float"
 class Value:
     """One tensor in a computation. `==` is identity; compare elements with `equal`."""
 
-    primitive: p.Primitive
+    primitive: Operator
     operands: tuple[Value, ...]
     type: TensorType
     origin: str = ""
@@ -119,8 +121,14 @@ class Value:
         return pointwise(Pointwise.LESS_EQUAL, other, self)
 
 
-def apply(primitive: p.Primitive, *operands: Value) -> Value:
+def apply(primitive: Operator, *operands: Value) -> Value:
     return Value(primitive, operands, result_type(primitive, [each.type for each in operands]))
+
+
+def apply_named(contract: Contract, operation: Operation, *operands: Value) -> list[Value]:
+    """All of the operation's results."""
+    types = enumerate(result_types(operation, [each.type for each in operands]))
+    return [Value(Named(operation, contract, number), operands, each) for number, each in types]
 
 
 def pointwise(operation: Pointwise, *operands: Operand) -> Value:

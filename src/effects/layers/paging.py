@@ -1,4 +1,4 @@
-"""Causal attention over a cache that is kept in pages. It has the bits of `attention`.
+"""A cache of keys and values that is kept in pages, and what attention over it means.
 
 A page is one chunk of a product, and keys keep their absolute positions in every sum. So a query's
 result does not depend on where its tile starts, on the other tiles, or on which pages are used.
@@ -7,13 +7,15 @@ result does not depend on where its tile starts, on the other tiles, or on which
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import final
 
 from attrs import frozen
 
 from effects.graph import DType, Value, ops
+from effects.graph.operations import PagedAttention
 from effects.graph.primitives import PRODUCT_CHUNK, REDUCE_BLOCK
-from effects.numerics.functions import exp
+from effects.layers.attention import AttentionOperands
 
 PAGE = PRODUCT_CHUNK
 
@@ -82,58 +84,81 @@ def stored(cache: Cache, tiles: Tiles, key: Value, value: Value) -> Cache:
     return Cache(written(cache.keys, key, math.nan), written(cache.values, value, 0))
 
 
-def attended(cache: Cache, tiles: Tiles, query: Value, scale: float, sinks: Value | None) -> Value:
+@final
+@frozen(eq=False)
+class PagedOperands:
     """`query` and the result are [tiles, span, heads, width]. The tiles' own keys are in `cache`.
 
-    Each head's sink is a score that counts in the total alone, and is added to it last.
+    A token that is not real gives +0. `sinks` has a score for each head.
     """
-    count, span, heads, width = query.shape
-    groups, pages = cache.keys.shape[0], tiles.pages.shape[1]
-    sharing = heads // groups
-    # The axes from here on are tile, key head, page, row and key. A row is a token and a head.
-    grouped = ops.transpose(ops.reshape(query, (count, span, groups, -1)), (0, 2, 1, 3))
-    rows = ops.reshape(grouped, (count, groups, 1, span * sharing, width))
-    page = ops.reshape(tiles.pages, (count, 1, pages))
-    used_rows = ops.select(page >= 0, ops.reshape(tiles.counts, (count, 1, 1)) * sharing, 0)
 
-    def paged(held: Value) -> Value:
+    query: Value
+    cache: Cache
+    tiles: Tiles
+    scale: float
+    sinks: Value | None = None
+
+    @staticmethod
+    def of(operation: PagedAttention, tensors: Sequence[Value]) -> PagedOperands:
+        query, keys, values, starts, counts, first_pages, pages, *sinks = tensors
+        tiles = Tiles(query.shape[1], starts, counts, first_pages, pages, operation.window)
+        return PagedOperands(query, Cache(keys, values), tiles, operation.scale, *sinks)
+
+    @property
+    def operation(self) -> PagedAttention:
+        return PagedAttention(self.scale, self.tiles.window)
+
+    @property
+    def tensors(self) -> list[Value]:
+        cache, tiles = self.cache, self.tiles
+        places = tiles.starts, tiles.counts, tiles.first_pages, tiles.pages
+        sinks = [] if self.sinks is None else [self.sinks]
+        return [self.query, cache.keys, cache.values, *places, *sinks]
+
+    def rows(self) -> Value:
+        """The query as [tile, key head, row, width]. A row is a token and one of its heads."""
+        count, span, _, width = self.query.shape
+        groups = self.cache.keys.shape[0]
+        grouped = ops.transpose(ops.reshape(self.query, (count, span, groups, -1)), (0, 2, 1, 3))
+        return ops.reshape(grouped, (count, groups, -1, width))
+
+    def by_token(self, rows: Value) -> Value:
+        """The inverse of `rows`."""
+        apart = ops.reshape(rows, (*rows.shape[:2], self.tiles.span, -1))
+        return ops.reshape(ops.transpose(apart, (0, 2, 1, 3)), self.query.shape)
+
+    def row_sinks(self) -> Value | None:
+        """[key head, row, 1]."""
+        if self.sinks is None:
+            return None
+        groups = self.cache.keys.shape[0]
+        shape = groups, self.tiles.span, self.query.shape[2] // groups
+        by_row = ops.broadcast(ops.reshape(self.sinks, (groups, 1, -1)), shape)
+        return ops.reshape(by_row, (groups, -1, 1))
+
+    def paged(self, held: Value) -> Value:
+        """The cache's keys or values as [tile, key head, page, slot, width]."""
+        (groups, _, width), (count, pages) = held.shape, self.tiles.pages.shape
         source = ops.reshape(held, (groups, -1, PAGE, width))
         shape = (count, groups, pages, PAGE, width)
         group, slot, column = (ops.coordinate(shape, axis) for axis in (1, 3, 4))
-        return ops.gather(source, group, ops.reshape(page, (*page.shape, 1, 1)), slot, column)
+        page = ops.reshape(self.tiles.pages, (count, 1, pages, 1, 1))
+        return ops.gather(source, group, page, slot, column)
 
-    scores = ops.matmul(rows, ops.transpose(paged(cache.keys)), used_rows) * scale
-    scores = ops.select(_visible(tiles, scores), scores, -math.inf)
-    largest = ops.reduce_max(ops.reduce_max(scores, 4, keepdims=True), 2, keepdims=True)
-    if sinks is not None:
-        by_row = ops.broadcast(ops.reshape(sinks, (groups, 1, sharing)), (groups, span, sharing))
-        sinks = ops.reshape(by_row, (groups, 1, span * sharing, 1))
-        largest = ops.maximum(largest, sinks)
-    largest = ops.select(ops.equal(largest, -math.inf), 0, largest)
-    weights = exp(scores - largest)
-    total = ops.reduce_sum(weights, (2, 4), keepdims=True)
-    if sinks is not None:
-        total = total + exp(sinks - largest)
-    weighted = _added_in_order(ops.matmul(weights, paged(cache.values), used_rows))
-    result = ops.select(ops.equal(total, 0), 0, weighted / total)
-    by_token = ops.transpose(ops.reshape(result, (count, groups, span, -1)), (0, 2, 1, 3))
-    return ops.reshape(by_token, query.shape)
+    def sees(self, distance: Value) -> Value:
+        """Whether a query sees the key that lies so many positions before it."""
+        # As an unsigned number, the distance to a later key is beyond every window.
+        return distance.bitcast(DType.U32) < (self.tiles.window or 1 << 31)
 
-
-def _visible(tiles: Tiles, scores: Value) -> Value:
-    page, row, slot = (ops.coordinate(scores.shape, axis) for axis in (2, 3, 4))
-    start = ops.reshape(tiles.starts - tiles.first_pages * PAGE, (-1, 1, 1, 1, 1))
-    query = start + row / (scores.shape[3] // tiles.span)
-    distance = query - page * PAGE - slot
-    # As an unsigned number, the distance to a later key is beyond every window.
-    return distance.bitcast(DType.U32) < (tiles.window or 1 << 31)
-
-
-def _added_in_order(chunks: Value) -> Value:
-    shape = (*chunks.shape[:2], 1, *chunks.shape[3:])
-    tile, group, _, row, column = (ops.coordinate(shape, axis) for axis in range(5))
-
-    def add(page: Value, total: Value) -> list[Value]:
-        return [total + ops.gather(chunks, tile, group, page, row, column)]
-
-    return ops.loop(chunks.shape[2], [ops.full(shape, 0, chunks.dtype)], add)[0]
+    def unpaged(self) -> AttentionOperands:
+        """The ordinary attention that defines it, whose result is in `rows`."""
+        tiles, rows = self.tiles, self.rows()
+        keys, values = (
+            ops.reshape(self.paged(held), (*rows.shape[:2], -1, rows.shape[3]))
+            for held in (self.cache.keys, self.cache.values)
+        )
+        token = ops.coordinate(rows.shape, 2) / (rows.shape[2] // tiles.span)
+        start = ops.reshape(tiles.starts - tiles.first_pages * PAGE, (-1, 1, 1, 1))
+        is_real = token < ops.reshape(tiles.counts, (-1, 1, 1, 1))
+        visible = is_real & self.sees(start + token - ops.iota(keys.shape[2]))
+        return AttentionOperands(rows, keys, values, self.scale, visible, sinks=self.row_sinks())

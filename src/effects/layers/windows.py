@@ -10,9 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, final
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 from effects.graph import DType, Shape, Value, ops
+from effects.graph.operations import Geometry
 from effects.graph.types import row_major_strides
 
 _UNROLLED = 27
@@ -78,6 +79,10 @@ class Sliding:
 
     def tap(self, window: Value, element: Value) -> Value:
         return (element + self.padding - window * self.stride) / self.dilation
+
+
+def sliding_axes(geometry: Geometry) -> list[Sliding]:
+    return [Sliding(*axis) for axis in zip(*astuple(geometry)[:-1], strict=True)]
 
 
 @final

@@ -14,7 +14,7 @@ from attrs import frozen
 
 from effects.graph import DType, Shape, Value, ops
 from effects.graph import primitives as p
-from effects.graph.graph import operands_first
+from effects.graph.traversal import operands_first
 from effects.graph.types import row_major_strides
 from effects.graph.value import apply
 from effects.sharding.cuts import Cut, counted_axis, cut_of_stride

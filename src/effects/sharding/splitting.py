@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from effects.graph import Graph, Value, ops
 from effects.graph import primitives as p
-from effects.graph.graph import operands_first
+from effects.graph.traversal import operands_first
 from effects.graph.value import apply, pointwise
 from effects.sharding.cuts import Cut, counted_axis, cut_of_stride
 
@@ -23,7 +23,7 @@ def split(graph: Graph, batch: Collection[str], shards: int) -> Graph:
     """
     if shards == 1:
         return graph
-    outputs = graph.apply({})
+    outputs = graph.expanded().apply({})
     order = operands_first(outputs.values())
     cuts: dict[Value, Cut] = {}
     for value in order:

@@ -97,7 +97,7 @@ def swaps_whole(workers: int) -> bool:
 
 def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
     window = Window(shards_of(graph), ops.placeholder(FIRST_SHARD, DType.I32), block_shards)
-    subtotals = _totals(sliced(_without(PART, graph.apply({})), window))
+    subtotals = _totals(sliced(_without(PART, graph.expanded().apply({})), window))
     groups: dict[tuple[Pointwise, DType], dict[str, Value]] = defaultdict(dict)
     for name, value in subtotals.items():
         groups[_fold(name), value.dtype][name] = value
@@ -125,6 +125,7 @@ def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
 
 def multiplications(graph: Graph) -> int:
     """In its matrix products: a measure of its work."""
+    graph = graph.expanded()
     products = (each for each in graph.equations if isinstance(each.primitive, Product))
     return sum(e.type.count * graph.equations[e.operands[0]].type.shape[2] for e in products)
 

@@ -10,7 +10,7 @@ from attrs import Factory, define, frozen
 
 from effects.graph import Equation
 from effects.graph import primitives as p
-from effects.graph.graph import depth_first
+from effects.graph.traversal import depth_first
 from interpreters.compiler.dataflow import COMBINING, GIVEN, Dataflow, operands_in_step
 
 _SMALL = 4096

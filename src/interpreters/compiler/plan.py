@@ -21,6 +21,7 @@ from interpreters.compiler.fusion import Group, Write, fuse
 from interpreters.compiler.index import Axis, Index
 from interpreters.compiler.legalise import legalise
 from interpreters.compiler.lowering import lower
+from interpreters.compiler.replacements import REPLACEMENTS
 from interpreters.runtime.engine import Location
 from interpreters.runtime.memory import aligned
 
@@ -58,7 +59,7 @@ class Plan:
 
 def plan(graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Location]) -> Plan:
     in_place = frozenset(name for name, at in outputs.items() if inputs.get(name) == at)
-    flow = analyse(legalise(graph), in_place)
+    flow = analyse(legalise(graph.expanded(REPLACEMENTS)), in_place)
     equations = flow.equations
     given = {
         e.primitive.name: at for at, e in enumerate(equations) if isinstance(e.primitive, p.Input)

@@ -30,7 +30,7 @@ class ReferenceEngine:
             try:
                 results = evaluate(graph, arrays)
             except MemoryError as error:
-                largest = max(equation.type.size_bytes for equation in graph.equations)
+                largest = max(equation.type.size_bytes for equation in graph.expanded().equations)
                 raise Refusal(OutOfMemory(Pageable(), largest)) from error
             for name, at in outputs.items():
                 data = results[name].bytes_view()

@@ -12,12 +12,14 @@ from effects.arrays import Array, Arrays
 from effects.graph import Equation, Graph
 from effects.graph import primitives as p
 from effects.graph.checker import open_loops
+from effects.graph.contract import Named
 from interpreters.reference import elements, orders
 from interpreters.reference.elements import Data
 from interpreters.runtime.float_mode import ieee_mode
 
 
 def evaluate(graph: Graph, inputs: Arrays) -> dict[str, Array]:
+    graph = graph.expanded()
     with ieee_mode(), np.errstate(all="ignore"):
         values = _Evaluation(graph, inputs).run()
     return {
@@ -105,6 +107,8 @@ class _Evaluation:
                 return orders.product(*operands)
             case p.Counter() | p.Carried():
                 raise AssertionError("a loop sets its own counter and carried values")
+            case Named():
+                raise AssertionError("the graph was expanded")
             case _:
                 assert_never(primitive)
 

@@ -13,10 +13,10 @@ import cattrs
 from attrs import asdict, frozen
 from returns.result import Failure, Success
 
-from effects import CONTRACT
 from effects.arrays import Arrays
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
+from effects.graph.contract import FIRST_CONTRACT as CONTRACT
 from effects.program import Outcome
 from spectralmc.runs.encoding import (
     Damaged,

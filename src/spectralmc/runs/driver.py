@@ -203,7 +203,9 @@ class _Run:
         """The feeder's work, until any worker has had a signal."""
         if self._checkpoints is None and self._team.size == 1:
             return feeder.work_at
-        elements = sum(equation.type.count for equation in start.recipes[0].graph.equations)
+        elements = sum(
+            equation.type.count for equation in start.recipes[0].graph.expanded().equations
+        )
         period = 1 if elements > _LONG_STEP_ELEMENTS else _SHORT_STEPS_A_LOOK
 
         @program

@@ -13,59 +13,32 @@ from typing import final
 from attrs import frozen
 
 from effects.graph import Value, ops
+from effects.graph.operations import Attention, AttentionGradient
 from effects.graph.primitives import PRODUCT_CHUNK
 from effects.graph.types import broadcast_shapes
+from effects.layers.attention import AttentionOperands
 from effects.numerics.functions import exp
 
 
-@final
-@frozen(eq=False)
-class Attention:
-    """`query` is [..., L, E], `key` [..., S, E] and `value` [..., S, V].
-
-    The rest broadcast to [..., L, S]. A term is masked where `visible` is false, where `bias` is
-    -inf, and, if `causal`, where the key's position is past the query's.
-    """
-
-    query: Value
-    key: Value
-    value: Value
-    scale: float
-    visible: Value | None = None
-    bias: Value | None = None
-    dropout: Value | None = None
-    """A factor on each weight, after the weights have been totalled."""
-    causal: bool = False
-
-
-@final
-@frozen(eq=False)
-class AttentionGradients:
-    query: Value
-    key: Value
-    value: Value
-    bias: Value
-    """In the full shape of the scores."""
-
-
-def attention(operands: Attention) -> Value:
-    """A row whose terms are all masked gives +0."""
+def attention(operation: Attention, *tensors: Value) -> list[Value]:
     pieces = []
-    for block in _blocks(operands):
+    for block in _blocks(AttentionOperands.of(operation, tensors)):
         weights, _, total = block.softmax()
-        weighted = block.product(block.dropped(weights), operands.value, block.keys_of)
-        pieces.append(ops.select(ops.equal(total, 0), 0, weighted / total))
-    return ops.concatenate(pieces, -2)
+        weighted = block.product(block.dropped(weights), block.operands.value, block.keys_of)
+        pieces.append(normalised(weighted, total))
+    return [ops.concatenate(pieces, -2)]
 
 
-def attention_gradients(operands: Attention, result: Value, gradient: Value) -> AttentionGradients:
+def attention_gradient(operation: AttentionGradient, *tensors: Value) -> list[Value]:
     """Of the forward pass, only the result and each row's maximum and total are needed."""
+    *given, result, gradient = tensors
+    operands = AttentionOperands.of(operation.forward, given)
     expected = ops.reduce_sum(gradient * result, -1, keepdims=True)
     query = ops.afresh(operands.query)
     queries, keys, values, biases = [], [], [], []
     for block in _blocks(operands):
         _, largest, total = block.softmax()
-        shares = ops.select(ops.equal(total, 0), 0, exp(block.scores(query) - largest) / total)
+        shares = normalised(exp(block.scores(query) - largest), total)
         shares = block.masked(shares, 0)
         by_share = ops.matmul(block.rows_of(gradient), ops.transpose(block.keys_of(operands.value)))
         by_score = block.masked(shares * (block.dropped(by_share) - block.rows_of(expected)), 0)
@@ -73,12 +46,31 @@ def attention_gradients(operands: Attention, result: Value, gradient: Value) -> 
         keys.append(block.product(ops.transpose(by_score), operands.query, block.rows_of))
         values.append(block.product(ops.transpose(block.dropped(shares)), gradient, block.rows_of))
         biases.append(_lengthened(by_score, -1, operands.key.shape[-2]))
-    return AttentionGradients(
-        query=ops.concatenate(queries, -2) * operands.scale,
-        key=_total(keys, operands.key.shape[-2]) * operands.scale,
-        value=_total(values, operands.key.shape[-2]),
-        bias=ops.concatenate(biases, -2),
-    )
+    return [
+        ops.concatenate(queries, -2) * operands.scale,
+        _total(keys, operands.key.shape[-2]) * operands.scale,
+        _total(values, operands.key.shape[-2]),
+        ops.concatenate(biases, -2),
+    ]
+
+
+def softmax_terms(
+    scores: Value, key_axes: Sequence[int], sinks: Value | None
+) -> tuple[Value, Value, Value]:
+    """The weights, what was subtracted from their scores, and their total. A sink is added last."""
+    largest = scores
+    for axis in reversed(key_axes):
+        largest = ops.reduce_max(largest, axis, keepdims=True)
+    if sinks is not None:
+        largest = ops.maximum(largest, sinks)
+    largest = ops.select(ops.equal(largest, -math.inf), 0, largest)
+    weights = exp(scores - largest)
+    total = ops.reduce_sum(weights, key_axes, keepdims=True)
+    return weights, largest, total if sinks is None else total + exp(sinks - largest)
+
+
+def normalised(weighted: Value, total: Value) -> Value:
+    return ops.select(ops.equal(total, 0), 0, weighted / total)
 
 
 @final
@@ -86,7 +78,7 @@ def attention_gradients(operands: Attention, result: Value, gradient: Value) -> 
 class _Block:
     """`rows` queries from `start`, against the first `keys` keys."""
 
-    operands: Attention
+    operands: AttentionOperands
     start: int
     rows: int
     keys: int
@@ -105,12 +97,10 @@ class _Block:
         return self.masked(biased, -math.inf)
 
     def softmax(self) -> tuple[Value, Value, Value]:
-        """The weights, what was subtracted from their scores, and their total."""
-        scores = self.scores(self.operands.query)
-        largest = ops.reduce_max(scores, -1, keepdims=True)
-        largest = ops.select(ops.equal(largest, -math.inf), 0, largest)
-        weights = exp(scores - largest)
-        return weights, largest, ops.reduce_sum(weights, -1, keepdims=True)
+        sinks = self.operands.sinks
+        if sinks is not None:
+            sinks = self.rows_of(ops.broadcast(sinks, (*self.operands.query.shape[:-1], 1)))
+        return softmax_terms(self.scores(self.operands.query), [-1], sinks)
 
     def masked(self, x: Value, fill: float) -> Value:
         for visible in self._masks():
@@ -162,7 +152,7 @@ class _Block:
         return masks
 
 
-def _blocks(operands: Attention) -> Iterator[_Block]:
+def _blocks(operands: AttentionOperands) -> Iterator[_Block]:
     length, keys = operands.query.shape[-2], operands.key.shape[-2]
     for start in range(0, max(length, 1), PRODUCT_CHUNK):
         end = min(start + PRODUCT_CHUNK, length)

@@ -16,25 +16,32 @@ import math
 from collections.abc import Sequence
 
 from effects.graph import DType, Value, ops
+from effects.graph.operations import (
+    Convolution,
+    ConvolutionInputGradient,
+    ConvolutionWeightGradient,
+)
 from effects.graph.types import row_major_strides
-from effects.layers.windows import Sliding, unfolded
+from effects.layers.windows import Sliding, sliding_axes, unfolded
 
 
-def convolution(x: Value, weight: Value, axes: Sequence[Sliding], groups: int) -> Value:
+def convolution(operation: Convolution, x: Value, weight: Value) -> list[Value]:
+    axes, groups = sliding_axes(operation.geometry), operation.geometry.groups
     rows = ops.reshape(weight, (groups, weight.shape[0] // groups, math.prod(weight.shape[1:])))
     product = ops.matmul(rows, _columns(unfolded(x, axes), len(axes), groups))
     shape = (weight.shape[0], x.shape[0], *(axis.count for axis in axes))
-    return ops.move_axis(ops.reshape(product, shape), 0, 1)
+    return [ops.move_axis(ops.reshape(product, shape), 0, 1)]
 
 
-def weight_gradient(gradient: Value, x: Value, axes: Sequence[Sliding], groups: int) -> Value:
+def weight_gradient(operation: ConvolutionWeightGradient, gradient: Value, x: Value) -> list[Value]:
+    axes, groups = sliding_axes(operation.geometry), operation.geometry.groups
     columns = _columns(unfolded(ops.afresh(x), axes), len(axes), groups)
     channels = gradient.shape[1]
     rows = ops.reshape(
         ops.move_axis(gradient, 0, 1), (groups, channels // groups, columns.shape[2])
     )
     shape = (channels, x.shape[1] // groups, *(axis.size for axis in axes))
-    return ops.reshape(ops.transpose(ops.matmul(columns, ops.transpose(rows))), shape)
+    return [ops.reshape(ops.transpose(ops.matmul(columns, ops.transpose(rows))), shape)]
 
 
 def _columns(windows: Value, rank: int, groups: int) -> Value:
@@ -70,8 +77,10 @@ def _bands(axis: Sliding) -> list[tuple[range, int]]:
     return [(phases, count) for phases, count in bands if phases and count]
 
 
-def input_gradient(gradient: Value, weight: Value, axes: Sequence[Sliding], groups: int) -> Value:
-    """This is also the transposed convolution of `gradient`."""
+def input_gradient(
+    operation: ConvolutionInputGradient, gradient: Value, weight: Value
+) -> list[Value]:
+    axes, groups = sliding_axes(operation.geometry), operation.geometry.groups
 
     def from_axis(chosen: list[tuple[range, int]]) -> Value:
         if len(chosen) == len(axes):
@@ -82,7 +91,7 @@ def input_gradient(gradient: Value, weight: Value, axes: Sequence[Sliding], grou
     result = from_axis([])
     for position, axis in enumerate(axes):
         result = _interleaved(result, 2 + position, axis)
-    return result
+    return [result]
 
 
 def _band_product(

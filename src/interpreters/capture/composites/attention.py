@@ -1,4 +1,4 @@
-"""Attention as one operation for autograd, with the forward and backward pass of `layers`."""
+"""Attention as one operation for autograd, whose forward and backward passes are named ones."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from effects.contracts.ieee_1.attention import Attention, attention, attention_gradients
+from effects.contracts.named import attention, attention_gradients
 from effects.graph import DType, Value, ops
+from effects.layers.attention import AttentionOperands
 from effects.layers.complex import packed
 from interpreters.capture.lowering import fitted
 from interpreters.capture.recorder import Recorder
@@ -53,7 +54,7 @@ def attend(
     if bias is not None and bias.dtype is torch.bool:
         visible, bias = packed(recorder.read(bias)), None
     dtype = _read(recorder, query).dtype
-    problem = Attention(
+    problem = AttentionOperands(
         _read(recorder, query),
         _read(recorder, key),
         _read(recorder, value),
@@ -79,7 +80,7 @@ def _read(recorder: Recorder, tensor: Tensor) -> Value:
 @final
 class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recorder: Recorder, problem: Attention, *tensors: Any) -> Tensor:
+    def forward(ctx: Any, recorder: Recorder, problem: AttentionOperands, *tensors: Any) -> Tensor:
         result = attention(problem)
         ctx.recorder, ctx.problem, ctx.result, ctx.tensors = recorder, problem, result, tensors
         stored = recorder.read(tensors[0]).dtype
@@ -91,7 +92,7 @@ class _Attend(torch.autograd.Function):
         if torch.is_grad_enabled():
             recorder.refuse("scaled_dot_product_attention", "it has no second derivative")
         found = attention_gradients(ctx.problem, ctx.result, _read(recorder, gradients[0]))
-        pairs = zip((found.query, found.key, found.value, found.bias), ctx.tensors, strict=True)
+        pairs = zip(found, ctx.tensors, strict=True)
         return (
             None,
             None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from effects.contracts import named
 from effects.graph import GraphError, Value, ops
 from interpreters.capture.rules.rule import Call, Kind, number, numeric, table
 
@@ -14,7 +15,7 @@ def matmul(left: Value, right: Value) -> Value:
     if left.dtype is not right.dtype:
         raise GraphError(f"cannot multiply {left.dtype} by {right.dtype}: convert one of them")
     if left.dtype.is_float:
-        return ops.matmul(left, right)
+        return named.matmul(left, right)
     return ops.reduce_sum(ops.unsqueeze(numeric(left), -1) * ops.unsqueeze(numeric(right), -3), -2)
 
 

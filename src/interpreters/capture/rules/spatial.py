@@ -7,8 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from effects.contracts.ieee_1 import convolution
+from attrs import astuple
+
+from effects.contracts import named
 from effects.graph import DType, GraphError, Shape, Value, ops
+from effects.graph.operations import Geometry
 from effects.layers import pooling, resampling
 from effects.layers.resampling import Resize, Taps, resample
 from effects.layers.windows import Adaptive, Sliding, folded, trailing_coordinates, unfolded
@@ -27,8 +30,14 @@ def _sliding(rank: int, whole: Shape, pooled: Shape, *settings: Setting) -> list
     return [Sliding(*axis) for axis in zip(whole[-rank:], pooled[-rank:], *columns, strict=True)]
 
 
+def _geometry(whole: Shape, pooled: Shape, weight: Value, settings: Any, groups: int) -> Geometry:
+    axes = _sliding(len(whole) - 2, whole, pooled, weight.shape[2:], *settings)
+    lengths, counts, taps, strides, paddings, dilations = zip(*map(astuple, axes), strict=True)
+    return Geometry(lengths, counts, taps, strides, paddings, dilations, groups)
+
+
 def _convolution(call: Call, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
-    *geometry, transposed, _, groups = settings
+    *steps, transposed, _, groups = settings
     rank = len(x.shape) - 2
     if not call.dtype.is_float:
         raise NotSupported("it is not supported for integers")
@@ -39,25 +48,24 @@ def _convolution(call: Call, x: Value, weight: Value, bias: Value | None, *setti
             f"an input {x.type} does not fit a weight {weight.type} in {groups} groups"
         )
     if transposed:
-        axes = _sliding(rank, call.shape, x.shape, weight.shape[2:], *geometry)
-        result = convolution.input_gradient(x, weight, axes, groups)
+        geometry = _geometry(call.shape, x.shape, weight, steps, groups)
+        result = named.convolution_input_gradient(x, weight, geometry)
     else:
-        axes = _sliding(rank, x.shape, call.shape, weight.shape[2:], *geometry)
-        result = convolution.convolution(x, weight, axes, groups)
+        result = named.convolution(x, weight, _geometry(x.shape, call.shape, weight, steps, groups))
     return result if bias is None else result + ops.reshape(bias, (-1,) + (1,) * rank)
 
 
 def _convolution_backward(
     _: Call, gradient: Value, x: Value, weight: Value, *settings: Any
 ) -> list[Value]:
-    _, *geometry, transposed, _, groups, _ = settings
+    _, *steps, transposed, _, groups, _ = settings
     rank = len(x.shape) - 2
     whole, pooled = (gradient, x) if transposed else (x, gradient)
-    axes = _sliding(rank, whole.shape, pooled.shape, weight.shape[2:], *geometry)
-    by_input = convolution.convolution if transposed else convolution.input_gradient
+    geometry = _geometry(whole.shape, pooled.shape, weight, steps, groups)
+    by_input = named.convolution if transposed else named.convolution_input_gradient
     return [
-        by_input(gradient, weight, axes, groups),
-        convolution.weight_gradient(pooled, whole, axes, groups),
+        by_input(gradient, weight, geometry),
+        named.convolution_weight_gradient(pooled, whole, geometry),
         ops.reduce_sum(gradient, [0, *range(2, 2 + rank)]),
     ]
 

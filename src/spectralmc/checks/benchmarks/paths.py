@@ -87,6 +87,7 @@ def _fused(where: torch.device, mode: Mode) -> Step:
 
 def _work(graph: Graph, turns: int) -> Work:
     """Each operation in the loop, on floats or integers, takes the place of one multiply-add."""
+    graph = graph.expanded()
     loops = open_loops([(e.primitive, e.operands, e.type) for e in graph.equations])
     looped = (e for e, inside in zip(graph.equations, loops, strict=True) if inside)
     return Work(2 * turns * sum(e.type.count for e in looped if isinstance(e.primitive, Pointwise)))

@@ -8,6 +8,7 @@ from typing import final
 
 from attrs import frozen
 
+from effects.contracts import named
 from effects.graph import DType, TensorType, Value, ops
 from effects.layers import mxfp4, paging, routing
 from effects.layers.normalisation import inverse_deviation
@@ -71,7 +72,9 @@ class Decoder:
         query, key = (_rotated(each, cosines, sines) for each in (query, key))
         cache = paging.stored(cache, tiles, key, value)
         sinks = self._widened("attention/sinks") if "attention/sinks" in self.weights else None
-        mixed = paging.attended(cache, tiles, query, 1 / math.sqrt(width), sinks)
+        mixed = named.attention(
+            paging.PagedOperands(query, cache, tiles, 1 / math.sqrt(width), sinks)
+        )
         return x + self._linear("attention/out", ops.reshape(mixed, (-1, heads * width))), cache
 
     def feed_forward(self, x: Value, is_real: Value) -> Value:
@@ -106,10 +109,10 @@ class Decoder:
         shape = (*x.shape[:2], weight.shape[-1])
         expert, column = ops.reshape(tiles.experts, (-1, 1, 1)), ops.iota(shape[-1])
         bias = ops.gather(self.weights[f"{name}/bias"], ops.broadcast(expert, shape), column)
-        return ops.matmul(x, weight, tiles.used_rows) + bias.astype(DType.F32)
+        return named.matmul(x, weight, tiles.used_rows) + bias.astype(DType.F32)
 
     def _linear(self, name: str, x: Value) -> Value:
-        product = ops.matmul(x, _matrix(self._widened(f"{name}/weight")), self.used_rows)
+        product = named.matmul(x, _matrix(self._widened(f"{name}/weight")), self.used_rows)
         has_bias = f"{name}/bias" in self.weights
         return product + self._widened(f"{name}/bias") if has_bias else product
 

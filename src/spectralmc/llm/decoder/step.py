@@ -14,7 +14,9 @@ from attrs import frozen
 
 from effects.arrays import Array, Arrays
 from effects.compute import ComputeError, Infer, InferStep, Place, Resident, TransferError
+from effects.contracts.choice import CONTRACT_IN_FORCE
 from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.graph.contract import Contract
 from effects.layers import paging
 from effects.layers.paging import PAGE
 from effects.program import Steps, program
@@ -87,12 +89,13 @@ def forward(
     span: int,
 ) -> Steps[tuple[list[Resident], Resident], StepError]:
     """The new caches, and the hidden states: token i of tile t is row `t * span + i`."""
+    contract = yield from CONTRACT_IN_FORCE
     given = yield from Place(_described(architecture, tiles, span))
     beginning = _beginning(architecture, turns, _key(ends), _key(given))
     work = yield from Infer(beginning, (ends, given))
     work_types, renewed = _key(work), []
     for window, weights, cache in zip(architecture.windows, layers, caches, strict=True):
-        graph = _layer(architecture, window, _key(weights), _key(cache), work_types)
+        graph = _layer(contract, architecture, window, _key(weights), _key(cache), work_types)
         work, cache = yield from InferStep(graph, (work, cache), (weights,))
         renewed.append(cache)
     return renewed, work
@@ -106,7 +109,8 @@ def logits(
     wanted = np.zeros(padded(len(rows)), np.int32)
     wanted[: len(rows)] = rows
     given = yield from Place({"rows": Array.of(wanted), "wanted": Array.of(len(rows), DType.I32)})
-    graph = _head(architecture, _key(ends), hidden.types["hidden"], _key(given))
+    contract = yield from CONTRACT_IN_FORCE
+    graph = _head(contract, architecture, _key(ends), hidden.types["hidden"], _key(given))
     return (yield from Infer(graph, (ends, hidden, given)))
 
 
@@ -157,7 +161,12 @@ def _beginning(architecture: Architecture, turns: Turns, ends: _Types, given: _T
 
 @functools.lru_cache(maxsize=256)
 def _layer(
-    architecture: Architecture, window: int | None, weights: _Types, held: _Types, work: _Types
+    contract: Contract,
+    architecture: Architecture,
+    window: int | None,
+    weights: _Types,
+    held: _Types,
+    work: _Types,
 ) -> Graph:
     step = placeholders(dict(work))
     decoder = Decoder(architecture, placeholders(dict(weights)), step["used_rows"])
@@ -167,11 +176,15 @@ def _layer(
     cache = paging.Cache(**placeholders(dict(held)))
     x, cache = decoder.attention(step["hidden"], cache, tiles, step["cosines"], step["sines"])
     x = decoder.feed_forward(x, ops.reshape(ops.iota(span) < ops.unsqueeze(counts, -1), (-1,)))
-    return Graph.of({"hidden": x, "keys": cache.keys, "values": cache.values})
+    return Graph.of({"hidden": x, "keys": cache.keys, "values": cache.values}).under(contract)
 
 
 @functools.lru_cache(maxsize=256)
-def _head(architecture: Architecture, ends: _Types, hidden: TensorType, given: _Types) -> Graph:
+def _head(
+    contract: Contract, architecture: Architecture, ends: _Types, hidden: TensorType, given: _Types
+) -> Graph:
     step = placeholders({"hidden": hidden, **dict(given)})
     decoder = Decoder(architecture, placeholders(dict(ends)), step["wanted"])
-    return Graph.of({"logits": decoder.logits(ops.take(step["hidden"], step["rows"]))})
+    return Graph.of({"logits": decoder.logits(ops.take(step["hidden"], step["rows"]))}).under(
+        contract
+    )

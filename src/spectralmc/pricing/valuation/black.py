@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from effects.derivatives import normal_density
 from effects.graph import Operand, Value, ops
 from effects.numerics.functions import exp, log, normal_cdf
+from effects.numerics.slopes import normal_density
 
 MOST_STEPS = 64
 LEAST_VALUE = 1e-200

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from effects.compute import Place
-from effects.derivatives import normal_density
 from effects.graph import Graph, Value, ops
 from effects.numerics.functions import exp, log, normal_cdf, normal_quantile
+from effects.numerics.slopes import normal_density
 from effects.program import Steps, fail, program, require
 from spectralmc.pricing.inputs.cells import Cells, Columns, cells_of_columns
 from spectralmc.pricing.inputs.contracts import Rule, first_broken, number_columns, number_rules
