@@ -39,7 +39,7 @@ _OTHER_CLASS_NAMES = {
     "mistral": "MinistralForCausalLM",
 }
 _MODEL_CODE = frozenset({"AutoConfig", "AutoModel", "AutoModelForCausalLM"})
-_FULL, _SLIDING = "full_attention", "sliding_attention"
+_FULL, _OLDER_FULL, _SLIDING = "full_attention", "attention", "sliding_attention"
 
 
 @final
@@ -117,17 +117,15 @@ def _windows(settings: Settings, family: str) -> tuple[int | None, ...]:
     if settings.get("sliding_window") is not None and slides:
         window = settings.count("sliding_window")
     sliding = layers[::2] if family == "gpt_oss" else layers if window else range(0)
-    if is_qwen or not window:
+    if is_qwen:
         first = settings.get("max_window_layers", 28)
         if type(first) is not int or first < 0:
             raise settings.fault("max_window_layers", "a whole number")
-        sliding = sliding[first:] if is_qwen else sliding
+        sliding = sliding[first:]
     kinds = settings.get("layer_types", [_SLIDING if n in sliding else _FULL for n in layers])
     allowed = [_FULL, _SLIDING] if window else [_FULL]
-    if not (isinstance(kinds, list) and len(kinds) == len(layers)) or any(
-        kind not in (*allowed, "attention")
-        for kind in kinds  # an older name for full attention
-    ):
+    is_whole = isinstance(kinds, list) and len(kinds) == len(layers)
+    if not is_whole or any(kind not in (*allowed, _OLDER_FULL) for kind in kinds):
         raise settings.fault("layer_types", f"{' or '.join(allowed)} for {len(layers)} layers")
     return tuple(window if kind == _SLIDING else None for kind in kinds)
 
