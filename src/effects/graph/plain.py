@@ -67,6 +67,7 @@ _KINDS: Mapping[str, tuple[Any, tuple[Callable[[Any], object], ...]]] = {
     "scan": (p.Scan, (p.Pointwise,)),
     "argsort": (p.Argsort, ()),
     "product": (p.Product, ()),
+    "exact_product": (p.ExactProduct, (_count,)),
     "counter": (p.Counter, (_count,)),
     "carried": (p.Carried, (_count,)),
     "loop": (p.Loop, (_count,)),

@@ -17,6 +17,8 @@ from effects.graph.types import DType, Shape, TensorType, row_major_strides
 REDUCE_BLOCK = 1024
 REDUCE_LANES = 32
 PRODUCT_CHUNK = 256
+EXACT_CHUNKS = range(64, 1025, 64)
+EXACT_BOUND = 1 << 24
 
 
 @final
@@ -174,6 +176,23 @@ class Product:
 
 @final
 @frozen
+class ExactProduct:
+    """float16 [batch, m, k] by [batch, k, n], with float32 scales [batch, m, c] and [batch, c, n].
+
+    From +0, for each of the c chunks of the inner axis in ascending order, the total becomes
+    `fma(the chunk's exact sum, left scale * right scale, total)`. A fifth operand is `Product`'s
+    third.
+
+    It has a premise. Wherever a row is in use and the scales' product is not NaN, a chunk holds
+    integers, and the sizes of its terms add up to less than 2^24. No sum then rounds, in any order.
+    The reference interpreter refuses operands that break this. Compiled kernels do not look.
+    """
+
+    chunk: int
+
+
+@final
+@frozen
 class Counter:
     """The int32 step number of a loop of at most `limit` steps. It also identifies the loop."""
 
@@ -216,10 +235,14 @@ Primitive: TypeAlias = (
     | Scan
     | Argsort
     | Product
+    | ExactProduct
     | Counter
     | Carried
     | Loop
 )
+
+
+PRODUCTS = Product, ExactProduct
 
 
 def identity(fold: Pointwise, dtype: DType) -> float:

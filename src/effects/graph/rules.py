@@ -143,6 +143,19 @@ def result_type(primitive: Operator, operands: Sequence[TensorType]) -> TensorTy
             need(len(left.shape) == len(right.shape) == 3, "three axes each")
             need(left.shape[::2] == right.shape[:2], "[b, m, k] and [b, k, n]")
             return TensorType(left.dtype, (*left.shape[:2], right.shape[2]))
+        case p.ExactProduct(chunk=chunk):
+            need(chunk in p.EXACT_CHUNKS, "a chunk that is a multiple of 64, up to 1024")
+            need(len(operands) in (4, 5), "four or five operands")
+            left, right, left_scales, right_scales, *used = operands
+            need(left.dtype is right.dtype is DType.F16, "float16 matrices")
+            widened = (TensorType(DType.F32, each.shape) for each in (left, right))
+            result = result_type(p.Product(), [*widened, *used])
+            (batch, rows, columns), chunks = result.shape, -(-left.shape[2] // chunk)
+            need(left_scales == TensorType(DType.F32, (batch, rows, chunks)), "scales [b, m, c]")
+            need(
+                right_scales == TensorType(DType.F32, (batch, chunks, columns)), "scales [b, c, n]"
+            )
+            return result
         case p.Counter(limit=limit):
             need(0 < limit < 1 << 31, "a positive int32 limit")
             return TensorType(DType.I32, ())

@@ -105,6 +105,8 @@ def _rule(value: Value, cut: Cut, window: Window, looping: set[Value]) -> Rule:
             return [cut], same
         case p.Product() if len(value.operands) == 2:
             return [None if cut.axis == -1 else cut, None if cut.axis == -2 else cut], same
+        case p.ExactProduct() if len(value.operands) == 4:
+            return [None if cut.axis == -1 else cut, None if cut.axis == -2 else cut] * 2, same
         case p.Scatter() if cut.axis != -2:
             return [cut, Cut(-2, cut.run) if cut.axis == -3 else None, cut], same
     return [], lambda: ops.take(value, window.positions(value.shape[cut.axis], cut.run), cut.axis)

@@ -74,7 +74,7 @@ def _followed(value: Value, cuts: Mapping[Value, Cut], shards: int) -> Cut | Non
                 axis = counted_axis(value.operands[source.axis], extent)
                 return None if axis is None else Cut(axis, source.run)
             known = indices
-        case p.Product(), [left, right]:
+        case (p.Product(), [left, right]) | (p.ExactProduct(), [left, right, _, _]):
             known = [unless_along(-1, left), unless_along(-2, right)]
         case p.Scatter(), [base, index, updates]:
             by_index = Cut(-3, index.run) if index and index.axis == -2 else None
@@ -114,6 +114,16 @@ def _parts(
         case p.Product(), [left, right] if run := run_along((left, -1), (right, -2)):
             product = apply(p.Product(), by_shard(left, 2, run), by_shard(right, 1, run))
             return p.Pointwise.ADD, ops.reshape(product, shape)
+        case p.ExactProduct(chunk=chunk), [left, right, left_scales, right_scales]:
+            # A chunk that lies in two shards has one scale for both, so that product stays whole.
+            if (run := run_along((left, -1), (right, -2))) and run % chunk == 0:
+                integers = by_shard(left, 2, run), by_shard(right, 1, run)
+                scales = (
+                    by_shard(left_scales, 2, run // chunk),
+                    by_shard(right_scales, 1, run // chunk),
+                )
+                product = apply(value.primitive, *integers, *scales)
+                return p.Pointwise.ADD, ops.reshape(product, shape)
         case p.Scatter(fold=p.Pointwise() as fold), [base, index, updates]:
             if run := run_along((index, -1), (updates, -2)):
                 extents = (shards * base.shape[0], *base.shape[1:])

@@ -9,7 +9,7 @@ from typing import TypeVar, final
 from attrs import frozen
 
 from effects.graph import DType, Graph, GraphError, TensorType, Value, ops
-from effects.graph.primitives import FOLDS, Pointwise, Product
+from effects.graph.primitives import FOLDS, PRODUCTS, Pointwise
 from effects.graph.value import pointwise
 from effects.sharding.slicing import Window, sliced
 from effects.sharding.splitting import PART, TOTAL
@@ -126,7 +126,7 @@ def staged(graph: Graph, block_shards: int, workers: int) -> Stages:
 def multiplications(graph: Graph) -> int:
     """In its matrix products: a measure of its work."""
     graph = graph.expanded()
-    products = (each for each in graph.equations if isinstance(each.primitive, Product))
+    products = (each for each in graph.equations if isinstance(each.primitive, PRODUCTS))
     return sum(e.type.count * graph.equations[e.operands[0]].type.shape[2] for e in products)
 
 

@@ -16,7 +16,7 @@ from effects.graph.primitives import Pointwise
 from effects.graph.types import row_major_strides
 
 GIVEN = (p.Input, p.Table)
-COMBINING = (p.Reduce, p.Scan, p.Product, p.Scatter)
+COMBINING = (p.Reduce, p.Scan, *p.PRODUCTS, p.Scatter)
 _FREE = (p.Constant, p.Iota, p.View)
 _SLOW = (Pointwise.DIVIDE, Pointwise.REMAINDER, Pointwise.SQRT)
 
@@ -130,7 +130,9 @@ def _shared(equations: Sequence[Equation], in_loop: Sequence[bool], required: se
         for number, operand in enumerate(equation.operands):
             count = equations[operand].type.count
             passed: _Use
-            if isinstance(primitive, p.Product) or (isinstance(primitive, p.Gather) and not number):
+            if isinstance(primitive, p.PRODUCTS) or (
+                isinstance(primitive, p.Gather) and not number
+            ):
                 passed = None
             elif isinstance(primitive, p.Scatter) and number:
                 passed = None  # a scatter runs in order, so what feeds it is better done apart
@@ -172,7 +174,7 @@ def _picked_operands(equations: Sequence[Equation], required: set[int]) -> set[i
 
     def takes_in(reader: int, value: int) -> bool:
         equation = equations[reader]
-        if isinstance(equation.primitive, p.Product):
+        if isinstance(equation.primitive, p.PRODUCTS):
             return equation.type.shape[1] <= _FEW_ROWS and value != equation.operands[0]
         return reader in inside
 
@@ -193,7 +195,7 @@ def _without_cheap(
     feeding_products = {
         _behind_views(equations, operand)
         for equation in equations
-        if isinstance(equation.primitive, p.Product)
+        if isinstance(equation.primitive, p.PRODUCTS)
         for operand in equation.operands
     }
     for position in sorted(shared):

@@ -87,7 +87,7 @@ def _shrinking(equations: Sequence[Equation]) -> list[int]:
     These are products that are no larger than an operand, and the folds that come after the last
     product on their path: the gradients of weights and of biases.
     """
-    products = {at for at, each in enumerate(equations) if isinstance(each.primitive, p.Product)}
+    products = {at for at, each in enumerate(equations) if isinstance(each.primitive, p.PRODUCTS)}
     after, before = set(products), set(products)
     for position, equation in enumerate(equations):
         if not after.isdisjoint(equation.operands):

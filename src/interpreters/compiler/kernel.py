@@ -109,6 +109,17 @@ class Swept:
 
 @final
 @frozen
+class Scales:
+    """An exact product's: `left` and `right` are the registers of the scales along `chunks`."""
+
+    chunk: int
+    chunks: Axis
+    left: int
+    right: int
+
+
+@final
+@frozen
 class Multiplied:
     """`left` times `right`, summed along `inner`. The axes are batch, row and column."""
 
@@ -117,6 +128,8 @@ class Multiplied:
     right: int
     used_rows: int | None = None
     """The register of a row number, from which on the stores do not depend on the product."""
+    scales: Scales | None = None
+    """If set, `left` and `right` are float16 integers, and the sums of a chunk are exact."""
 
 
 @final

@@ -42,7 +42,7 @@ def _may_make_nan(value: Value) -> bool:
         case p.Convert():
             source = value.operands[0].dtype
             return value.dtype.is_float and (source.is_float or source.is_half)
-        case Pointwise() | p.Reduce() | p.Scan() | p.Scatter() | p.Product():
+        case Pointwise() | p.Reduce() | p.Scan() | p.Scatter() | p.Product() | p.ExactProduct():
             return value.dtype.is_float
         case _:
             return False
@@ -94,7 +94,7 @@ def _legal(value: Value) -> Value:
             return ops.reshape(source, value.shape)
         case p.Argsort():
             return merge_sort(operands[0])
-        case p.Product() if operands[0].type.count == 0:
+        case p.Product() | p.ExactProduct() if operands[0].type.count == 0:
             return ops.full(value.shape, 0, dtype)
         case p.Scatter() if operands[2].type.count == 0:
             return operands[0]

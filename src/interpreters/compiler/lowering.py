@@ -71,13 +71,9 @@ class _Lowering:
         """The axes and order of a fold or product, and the element that a point produces."""
         source = self._equations[head.operands[0]].type
         inner = Axis("k", source.shape[-1])
-        if isinstance(head.primitive, p.Product):
-            batch, row, column = (Axis(*each) for each in zip("bij", head.type.shape, strict=True))
-            left = self._register(head.operands[0], flattened([batch, row, inner]))
-            right = self._register(head.operands[1], flattened([batch, inner, column]))
-            used_rows = (self._register(each, Index.of(batch)) for each in head.operands[2:])
-            axes = batch, row, column
-            return axes, k.Multiplied(inner, left, right, *used_rows), flattened(axes)
+        if isinstance(head.primitive, p.PRODUCTS):
+            axes = tuple(Axis(*each) for each in zip("bij", head.type.shape, strict=True))
+            return axes, self._multiplied(head, axes, inner), flattened(axes)
         assert isinstance(head.primitive, p.Reduce | p.Scan)
         row = Axis("i", source.count // inner.extent)
         term = self._register(head.operands[0], flattened([row, inner]))
@@ -85,6 +81,20 @@ class _Lowering:
             return (row,), k.Running(head.primitive.fold, inner, term), flattened([row, inner])
         block = Axis("j", head.type.shape[-1])
         return (row, block), k.Folded(head.primitive.fold, inner, term), flattened([row, block])
+
+    def _multiplied(self, head: Equation, axes: tuple[Axis, ...], inner: Axis) -> k.Multiplied:
+        (batch, row, column), operands = axes, iter(head.operands)
+
+        def pair(along: Axis) -> tuple[int, int]:
+            left = self._register(next(operands), flattened([batch, row, along]))
+            return left, self._register(next(operands), flattened([batch, along, column]))
+
+        matrices, scales = pair(inner), None
+        if isinstance(head.primitive, p.ExactProduct):
+            chunks = Axis("c", -(-inner.extent // head.primitive.chunk))
+            scales = k.Scales(head.primitive.chunk, chunks, *pair(chunks))
+        used_rows = next((self._register(each, Index.of(batch)) for each in operands), None)
+        return k.Multiplied(inner, *matrices, used_rows, scales)
 
     def _scatter(self, head: int) -> tuple[tuple[Axis, ...], k.Order, list[k.Store]]:
         equation = self._equations[head]

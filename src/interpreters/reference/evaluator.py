@@ -105,6 +105,8 @@ class _Evaluation:
                 return np.argsort(operands[0], axis=-1, kind="stable").astype(np.int32)
             case p.Product():
                 return orders.product(*operands)
+            case p.ExactProduct(chunk=chunk):
+                return orders.exact_product(chunk, *operands)
             case p.Counter() | p.Carried():
                 raise AssertionError("a loop sets its own counter and carried values")
             case Named():

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
+from effects.errors import InvalidInput
 from effects.graph import DType
-from effects.graph.primitives import PRODUCT_CHUNK, REDUCE_BLOCK, REDUCE_LANES, Pointwise, identity
+from effects.graph.primitives import (
+    EXACT_BOUND,
+    PRODUCT_CHUNK,
+    REDUCE_BLOCK,
+    REDUCE_LANES,
+    Pointwise,
+    identity,
+)
 from interpreters.reference.elements import Data, canonical, pointwise
 from interpreters.reference.fma import fma
+from interpreters.refusal import Refusal
 
 
 def _start(fold: Pointwise, shape: tuple[int, ...], like: Data) -> Data:
@@ -58,3 +67,35 @@ def product(left: Data, right: Data, used_rows: Data | None = None) -> Data:
     if used_rows is not None:
         total[np.arange(rows) >= used_rows[:, None]] = 0
     return canonical(total)
+
+
+def exact_product(
+    chunk: int,
+    left: Data,
+    right: Data,
+    left_scales: Data,
+    right_scales: Data,
+    used_rows: Data | None = None,
+) -> Data:
+    """Under the premise binary64 adds a chunk exactly, so the order of NumPy's sums is not seen."""
+    batch, rows, inner = left.shape
+    total = np.zeros((batch, rows, right.shape[2]), np.float32)
+    used = np.full(batch, rows) if used_rows is None else used_rows
+    is_used = np.arange(rows)[:, None] < used[:, None, None]
+    for number, start in enumerate(range(0, inner, chunk)):
+        down, whole_rows = _integers(left[:, :, start : start + chunk], 2)
+        across, whole_columns = _integers(right[:, start : start + chunk], 1)
+        scale = left_scales[:, :, number, None] * right_scales[:, None, number]
+        is_exact = whole_rows & whole_columns & (np.abs(down) @ np.abs(across) < EXACT_BOUND)
+        if not (is_exact | np.isnan(scale) | ~is_used).all():
+            reason = f"chunk {number} does not hold integers whose products add up to under 2^24"
+            raise Refusal(InvalidInput("an exact product", reason))
+        total = fma((down @ across).astype(np.float32), scale, total)
+    return canonical(np.where(is_used, total, np.float32(0)))
+
+
+def _integers(x: Data, axis: int) -> tuple[Data, Data]:
+    """The integers in `x`, with zeros for the rest, and whether it has no others along `axis`."""
+    wide = x.astype(np.float64)
+    is_integer = np.isfinite(wide) & (wide == np.rint(wide))
+    return np.where(is_integer, wide, 0), np.asarray(is_integer.all(axis, keepdims=True))

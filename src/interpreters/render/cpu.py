@@ -50,11 +50,13 @@ def variants(target: InstructionSet) -> set[str]:
         "folded/rows",
         "phased",
         "product/float32/patterned",
+        "product/exact/patterned",
+        *(f"product/exact/{most_vectors(target)}/{layout}" for layout in ("kk", "kx", "xk", "xx")),
         # Two lanes never pay for a pattern.
         *["product/float64/patterned"] * (target.vector_bytes > 16),
         *(
             f"product/{dtype}/streamed/{right}"
-            for dtype in ("float32", "float64")
+            for dtype in ("float32", "float64", "exact")
             for right in ("k", "x", "panels")
         ),
         *(

@@ -7,12 +7,14 @@ from typing import final
 
 from attrs import frozen
 
+from effects.graph.primitives import PRODUCT_CHUNK
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.render.costs import access_cost, pattern_cost, point_cost
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet, ProductShape
 from interpreters.render.vector_writer import VectorWriter
-from interpreters.render.writer import Writer, c_type, template
+from interpreters.render.widening import widened
+from interpreters.render.writer import Writer, c_type, scale_functions, template
 
 _MOST_STREAMED_ROWS = 4
 _WIDEST_PANEL = 64
@@ -74,6 +76,8 @@ def _used_rows(kernel: k.Kernel, order: k.Multiplied) -> str:
 
 def product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> CpuKernel:
     batch, row, column = kernel.axes
+    if scales := order.scales:
+        kernel, order = widened(kernel, order)
     dtype = kernel.instructions[order.left].dtype
     width = target.vector_bytes // dtype.size
     left = _operand(kernel, order.left, order.inner, row, width)
@@ -86,6 +90,9 @@ def product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> Cp
     if streams and not right.in_panels:
         # Memory is the limit, and is read fastest as a few long runs.
         most_columns = width if right.lane == order.inner else 8 * most_columns // row.extent
+    if scales:
+        vectors = vectors if streams else most_vectors(target)
+        most_columns = most_columns * PRODUCT_CHUNK // max(scales.chunk, PRODUCT_CHUNK)
     most_rows = min(12, (target.vector_registers - 2 - vectors) // vectors)
     tile_rows = min(row.extent, max((n for n in (6, 8, 12) if n <= most_rows), default=4))
     finish = VectorWriter(kernel, column, width)
@@ -98,8 +105,10 @@ def product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> Cp
     ]
     settings = [c_type(dtype), width, tile_rows, vectors, *readings, int(streams)]
     settings += [row.extent, column.extent, order.inner.extent]
+    settings += [scales.chunk] if scales else []
     call = template("Product", *settings) + "::run(first, last, blocks, scratch,\n"
     functions = [left.function, right.function, _used_rows(kernel, order), finish.text()]
+    functions += [f"Scales{{{scale_functions(kernel, scales)}}}"] if scales else []
     shape = ProductShape(
         batch.extent,
         row.extent,
@@ -119,4 +128,4 @@ def product(kernel: k.Kernel, order: k.Multiplied, target: InstructionSet) -> Cp
     form = "patterned" if left.patterned or right.patterned else f"{vectors}/{layout}"
     if streams:
         form = f"streamed/{'panels' if right.in_panels else layout[1]}"
-    return CpuKernel(body, f"product/{dtype}/{form}", shape, cost)
+    return CpuKernel(body, f"product/{'exact' if scales else dtype}/{form}", shape, cost)

@@ -15,7 +15,7 @@ from interpreters.render.gpu_body import Body, write_finishing_function
 from interpreters.render.gpu_product import product
 from interpreters.render.headers import headers
 from interpreters.render.run_writer import RUN, WIDEST_BYTES, RunWriter, reads_in_runs
-from interpreters.render.tilings import TILINGS
+from interpreters.render.tilings import EXACT_TILINGS, TILINGS
 from interpreters.render.unrolling import unrolled
 from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
 
@@ -58,8 +58,8 @@ def variants() -> set[str]:
         "folded/rows",
         "phased",
         *(
-            f"product/{dtype}/{tiling.rows}x{tiling.columns}/{layout}"
-            for dtype, tilings in TILINGS.items()
+            f"product/{kind}/{tiling.rows}x{tiling.columns}/{layout}"
+            for kind, tilings in (*TILINGS.items(), ("exact/fma", EXACT_TILINGS))
             for tiling in tilings
             for layout in ("kk", "kx", "xk", "xx")
         ),

@@ -13,9 +13,10 @@ from interpreters.compiler.index import Axis
 from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.gpu_body import Body, write_finishing_function
 from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
-from interpreters.render.tilings import choose
+from interpreters.render.tilings import choose, choose_exact
 from interpreters.render.unrolling import unrolled
-from interpreters.render.writer import Writer, c_type, template
+from interpreters.render.widening import widened
+from interpreters.render.writer import Writer, c_type, scalar_function, scale_functions, template
 
 _MOST_STREAMED_ROWS = 4
 _THICKNESS = 8
@@ -26,6 +27,8 @@ _BYTES_IN_FLIGHT = 256
 
 def product(kernel: k.Kernel, order: k.Multiplied) -> Body:
     (_, row, column), inner = kernel.axes, order.inner
+    if order.scales:
+        return _tiled(*widened(kernel, order))
     streams = (
         row.extent <= _MOST_STREAMED_ROWS
         and inner.extent % (4 * _THICKNESS) == 0
@@ -34,7 +37,7 @@ def product(kernel: k.Kernel, order: k.Multiplied) -> Body:
     return (_streamed if streams else _tiled)(kernel, order)
 
 
-def _reader(kernel: k.Kernel, register: int, outer: Axis, steps: int, across: int) -> str:
+def reader(kernel: k.Kernel, register: int, outer: Axis, steps: int, across: int) -> str:
     """A function that starts to load `steps` by `across` elements, and gives one that unpacks them.
 
     Its positions count such blocks.
@@ -52,15 +55,15 @@ def _reader(kernel: k.Kernel, register: int, outer: Axis, steps: int, across: in
     return writer.text()
 
 
+def used_rows(kernel: k.Kernel, order: k.Multiplied) -> str:
+    if order.used_rows is None:
+        return "AllRows{}"
+    return scalar_function(kernel, order.used_rows, kernel.axes[0])
+
+
 def _called(kernel: k.Kernel, order: k.Multiplied, opening: str, left: str, right: str) -> str:
     writer = Writer(kernel)
-    writer.line(f"{opening}\n{left}\n{right}")
-    if order.used_rows is None:
-        writer.line("AllRows{},")
-    else:
-        with writer.scope("[&](idx b)", kernel.axes[0], closing="},"):
-            writer.compute([order.used_rows])
-            writer.line(f"return {writer.name(order.used_rows)};")
+    writer.line(f"{opening}\n{left}\n{right}\n{used_rows(kernel, order)},")
     write_finishing_function(writer, kernel.instructions[order.left].dtype)
     return writer.text()
 
@@ -85,8 +88,8 @@ def _streamed(kernel: k.Kernel, order: k.Multiplied) -> Body:
     ahead = 4 if 4 * loaded_bytes <= _BYTES_IN_FLIGHT else 2
     shape = row.extent, column.extent, inner.extent
     kind = template("Streamed", c_type(dtype), "idx", *shape, lanes, together, _THICKNESS, ahead)
-    left = _reader(kernel, order.left, row, RUN, 1)
-    right = _reader(kernel, order.right, column, _THICKNESS, RUN)
+    left = reader(kernel, order.left, row, RUN, 1)
+    right = reader(kernel, order.right, column, _THICKNESS, RUN)
     text = _called(kernel, order, f"{kind}::run(", left, right)
     blocks = batch.extent * -(-column.extent // (lanes * RUN))
     return Body(text, f"product/{dtype}/streamed", blocks, lanes * together)
@@ -96,10 +99,11 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
     (batch, row, column), inner = kernel.axes, order.inner
     dtype = kernel.instructions[order.left].dtype
     element = c_type(dtype)
-    is_packed = dtype is DType.F32 and _is_packed(kernel, order.right, inner)
+    scales = order.scales
+    is_packed = not scales and dtype is DType.F32 and _is_packed(kernel, order.right, inner)
     unpacking = point_cost(kernel, [order.right], column) / 4 if is_packed else 0
     shape = batch.extent, row.extent, column.extent, inner.extent
-    tiling, splits = choose(dtype, *shape, unpacking)
+    tiling, splits = (choose_exact(*shape), False) if scales else choose(dtype, *shape, unpacking)
     left_lane = denser_axis(kernel, order.left, inner, row, 8)
     right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
     layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
@@ -117,18 +121,22 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
             steps = min(_THICKNESS, share // length)
         shares = extent, tiling.depth, tiling.threads, steps, across, int(lane == inner)
         panel = template("Panel", element, "idx", *shares, outer.extent, inner.extent)
-        return panel, _reader(kernel, register, outer, steps, across)
+        return panel, reader(kernel, register, outer, steps, across)
 
     left_panel, left = operand(order.left, row, tiling.rows, left_lane)
     right_panel, right = operand(order.right, column, tiling.columns, right_lane)
     own = tiling.thread_rows, tiling.thread_columns, int(tiling.totals_in_memory)
-    kind = template("Tiled", element, "idx", left_panel, right_panel, *own)
+    settings = [element, "idx", left_panel, right_panel, *own]
     call = f"run_split({batch.extent}, ({element}*)partials, phase," if splits else "run("
+    if scales:
+        settings.append(scales.chunk)
+        call = f"run_scaled({scale_functions(kernel, scales)},"
+    kind = template("Tiled", *settings)
     text = _called(kernel, order, f"{kind}::{call}", left, right)
 
     tiles = tiling.tiles(batch.extent, row.extent, column.extent)
     launch = tiles, tiling.threads, tiling.blocks_per_processor
-    whole = Body(text, f"product/{dtype}/{form}", *launch)
+    whole = Body(text, f"product/{'exact/fma' if scales else dtype}/{form}", *launch)
     if not splits:
         return whole
     chunks, count = -(-inner.extent // PRODUCT_CHUNK), math.prod(a.extent for a in kernel.axes)

@@ -80,6 +80,14 @@ TILINGS = {
 """Each fits the 48 KiB of shared memory that every target has."""
 
 
+EXACT_TILINGS = TILINGS[DType.F32][2], TILINGS[DType.F32][4]
+"""For exact products on a GPU without matrix units."""
+
+
+def choose_exact(batch: int, rows: int, columns: int, inner: int) -> Tiling:
+    return min(EXACT_TILINGS, key=lambda t: t.cycles(t.tiles(batch, rows, columns), inner, 0))
+
+
 def choose(
     dtype: DType, batch: int, rows: int, columns: int, inner: int, unpacking: float
 ) -> tuple[Tiling, bool]:

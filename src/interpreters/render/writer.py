@@ -244,3 +244,19 @@ class Writer:
 
     def _unless_stopped(self, counter: int, condition: int, new: str, old: int, copy: int) -> str:
         return new
+
+
+def scalar_function(kernel: k.Kernel, register: int, *axes: Axis) -> str:
+    """A C++ function that gives one register at a point of `axes`."""
+    writer = Writer(kernel)
+    with writer.scope(f"[&]({', '.join(f'idx {axis.name}' for axis in axes)})", *axes):
+        writer.compute([register])
+        writer.line(f"return {writer.name(register)};")
+    return writer.text()
+
+
+def scale_functions(kernel: k.Kernel, scales: k.Scales) -> str:
+    """An exact product's two, of the batch, the row or column, and the chunk."""
+    batch, row, column = kernel.axes
+    sides = (scales.left, row), (scales.right, column)
+    return ",\n".join(scalar_function(kernel, r, batch, axis, scales.chunks) for r, axis in sides)

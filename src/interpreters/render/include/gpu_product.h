@@ -16,6 +16,11 @@ struct AllRows {
   FUNCTION i64 operator()(i64) const { return 1ll << 62; }
 };
 
+// How a chunk's chain joins the total, in a product without scales.
+struct Added {
+  template <class T, class I> FUNCTION T operator()(I, I, I, I, T chain, T total) const { return total + chain; }
+};
+
 // With very few rows memory is the limit. A thread streams one chunk of four columns straight into
 // its chains, Ahead blocks of Thickness steps in advance, and Together chunks meet in shared memory.
 template <class T, class I, int M, i64 N, i64 K, int Lanes, int Together, int Thickness, int Ahead>
@@ -133,7 +138,7 @@ struct Panel {
 
 // A thread holds Rows by Columns of the result. Parking its totals in memory, which it visits once
 // a chunk, halves its registers and so doubles the threads that a processor can hold.
-template <class T, class I, class Left, class Right, int Rows, int Columns, bool TotalsInMemory>
+template <class T, class I, class Left, class Right, int Rows, int Columns, bool TotalsInMemory, int Chunk = PRODUCT_CHUNK>
 struct Tiled {
   static constexpr int Height = Left::EXTENT, Breadth = Right::EXTENT, Depth = Left::DEPTH;
   static constexpr i64 M = Left::SIZE, N = Right::SIZE, K = Left::INNER;
@@ -156,6 +161,14 @@ struct Tiled {
     compute<(K > PRODUCT_CHUNK)>(blockIdx.x, 0, K, left, right, used, finish);
   }
 
+  template <class A, class B, class L, class R, class U, class F>
+  static FUNCTION void run_scaled(A left_scale, B right_scale, L left, R right, U used, F finish) {
+    compute<(K > Chunk)>(blockIdx.x, 0, K, left, right, used, finish, [&](I b, I i, I j, I chunk, T chain, T total) {
+      const T down = left_scale(b, one::op_minimum(i, I(M - 1)), chunk);
+      return one::op_fma(chain, down * right_scale(b, one::op_minimum(j, I(N - 1)), chunk), total);
+    });
+  }
+
   // For a product with few tiles: phase 0 computes each chunk apart, and phase 1 adds them in order.
   template <class L, class R, class U, class F>
   static FUNCTION void run_split(i64 batches, T* partials, i64 phase, L left, R right, U used, F finish) {
@@ -175,8 +188,8 @@ struct Tiled {
     }
   }
 
-  template <bool ManyChunks, class L, class R, class U, class F>
-  static FUNCTION void compute(I tile, I first, I last, L left, R right, U used, F finish) {
+  template <bool ManyChunks, class L, class R, class U, class F, class A = Added>
+  static FUNCTION void compute(I tile, I first, I last, L left, R right, U used, F finish, A add = {}) {
     constexpr bool PARKS = TotalsInMemory && ManyChunks;
     __shared__ Run<T, 4> memory[(2 * STAGE > BAND ? 2 * STAGE : BAND) / 4];
     T* const shared = (T*)memory;
@@ -232,7 +245,7 @@ struct Tiled {
     I chunk = first;
     _Pragma("unroll 1") do {
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) chains[i][j] = T(0);
-      const I end = one::op_minimum(I(chunk + PRODUCT_CHUNK), last);
+      const I end = one::op_minimum(I(chunk + Chunk), last);
       _Pragma("unroll 1") for (I k0 = chunk; k0 < end; k0 += Depth) {
         const T* const current = shared + stage;
         UNROLLED for (int step = 0; step < Depth; ++step) {
@@ -250,10 +263,12 @@ struct Tiled {
         __syncthreads();
       }
       UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
-        if constexpr (PARKS) parked[i][j] = parked[i][j] + chains[i][j];
-        else totals[i][j] = totals[i][j] + chains[i][j];
+        const I row = top + (i / ROW_RUN * DOWN + y) * ROW_RUN + i % ROW_RUN;
+        const I column = side + (j / COLUMN_RUN * ACROSS + x) * COLUMN_RUN + j % COLUMN_RUN;
+        if constexpr (PARKS) parked[i][j] = add(batch, row, column, quotient(chunk, Chunk), chains[i][j], T(parked[i][j]));
+        else totals[i][j] = add(batch, row, column, quotient(chunk, Chunk), chains[i][j], totals[i][j]);
       }
-    } while (ManyChunks && (chunk += PRODUCT_CHUNK) < last);
+    } while (ManyChunks && (chunk += Chunk) < last);
 
     // The result passes through shared memory a band at a time.
     UNROLLED for (int band = 0; band < Rows / ROW_RUN; ++band) {

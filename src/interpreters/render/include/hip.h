@@ -3,3 +3,4 @@
 #define FUNCTION __device__ inline __attribute__((always_inline))
 #define MATH(name) __builtin_##name
 #define SHUFFLE_DOWN(value, distance, width) __shfl_down(value, distance, width)
+#define SHUFFLE_XOR(value, distance, width) __shfl_xor(value, distance, width)

@@ -66,10 +66,32 @@ template <bool AlongInner, bool Patterned, bool InPanels> struct Reading {
   static constexpr bool ALONG_INNER = AlongInner, PATTERNED = Patterned, IN_PANELS = InPanels;
 };
 
+// An exact product's scales, as functions of the batch, the row or column, and the chunk.
+template <class A, class B> struct Scales {
+  static constexpr bool EXIST = true;
+  A left;
+  B right;
+};
+template <class A, class B> Scales(A, B) -> Scales<A, B>;
+struct NoScales { static constexpr bool EXIST = false; };
+
+// How a chunk's chains join the totals. The first holds where a chunk's scales have been put.
+template <class T> struct Scaled {
+  const T *rows, *columns;
+  inline INLINED Scaled from(idx i, idx j) const { return {rows + i, columns + j}; }
+  template <class V> inline INLINED V operator()(idx i, idx j, V chain, V total) const {
+    return many::op_fma(chain, rows[i] * many::load<many::LANES<V>>(columns + j), total);
+  }
+};
+struct Added {
+  inline INLINED Added from(idx, idx) const { return {}; }
+  template <class V> inline INLINED V operator()(idx, idx, V chain, V total) const { return total + chain; }
+};
+
 // One chunk's FMA chains for Rows by Vectors of the result, added to the totals.
-template <class T, int Width, int Rows, int Vectors, int RowStride, int StepStride>
+template <class T, int Width, int Rows, int Vectors, int RowStride, int StepStride, class J>
 static __attribute__((noinline)) void product_tile(
-    idx steps, const T* left, const T* right, T* totals, idx stride, bool is_first) {
+    idx steps, const T* left, const T* right, T* totals, idx stride, bool is_first, J join) {
   typedef many::Vector<T, Width> V;
   V chains[Rows][Vectors];
   UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Vectors; ++j) {
@@ -86,20 +108,21 @@ static __attribute__((noinline)) void product_tile(
   }
   UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Vectors; ++j) {
     T* total = totals + i * stride + j * Width;
-    many::store(total, (is_first ? V{} : many::load<Width>(total)) + chains[i][j]);
+    many::store(total, join(i, j * Width, chains[i][j], is_first ? V{} : many::load<Width>(total)));
   }
 }
 
 // With very few rows it Streams: each element of the right operand is used at once, and not packed.
-template <class T, int Width, int Rows, int Vectors, class Left, class Right, bool Streams, idx M, idx N, idx K>
+template <class T, int Width, int Rows, int Vectors, class Left, class Right, bool Streams, idx M, idx N, idx K,
+          int Chunk = PRODUCT_CHUNK>
 struct Product {
   typedef many::Vector<T, Width> V;
   static constexpr int COLUMNS = Vectors * Width;
   static constexpr int GROUP = 48;  // rows packed at once: a multiple of every tile's
-  static constexpr int PACKED_ROW = PRODUCT_CHUNK + Width;  // uneven, to spread over cache sets
+  static constexpr int PACKED_ROW = Chunk + Width;  // uneven, to spread over cache sets
   static constexpr int ROW_STRIDE = Left::ALONG_INNER ? PACKED_ROW : 1;
   static constexpr int STEP_STRIDE = Left::ALONG_INNER ? 1 : GROUP;
-  static constexpr idx DEPTH = K < PRODUCT_CHUNK ? (K + Width - 1) / Width * Width : PRODUCT_CHUNK;
+  static constexpr idx DEPTH = K < Chunk ? (K + Width - 1) / Width * Width : Chunk;
 
   // Calls visit(position, count) for vectors over [start, end), the whole ones with a constant count.
   template <bool Ragged, class F> FUNCTION void by_vectors(idx start, idx end, F visit) {
@@ -161,19 +184,19 @@ struct Product {
     }
   }
 
-  template <class R> FUNCTION void stream_chunk(
-      T* totals, idx stride, T* chains, const T* left, idx b, idx j0, idx j1, idx k0, idx k1, R right) {
+  template <class R, class J> FUNCTION void stream_chunk(
+      T* totals, idx stride, T* chains, const T* left, idx b, idx j0, idx j1, idx k0, idx k1, R right, J join) {
     const auto factor = [&](int i, idx k) INLINED {
       return many::splat<Width>(left[i * ROW_STRIDE + (k - k0) * STEP_STRIDE]);
     };
     const auto add = [&](int i, idx j, V chain) INLINED {
       T* total = totals + i * stride + (j - j0);
-      many::store(total, (k0 ? many::load<Width>(total) : V{}) + chain);
+      many::store(total, join(i, j - j0, chain, k0 ? many::load<Width>(total) : V{}));
     };
     if constexpr (Right::ALONG_INNER) {
       for (idx j = j0; j < j1; j += Width) {
         // Short columns are first read one after another, since the prefetcher cannot follow a square.
-        constexpr bool IS_SHORT = K < PRODUCT_CHUNK;
+        constexpr bool IS_SHORT = K < Chunk;
         V chain[M] = {}, columns[IS_SHORT ? DEPTH / Width : 1][Width];
         if constexpr (IS_SHORT) {
           walk<Right, K % Width != 0>(right, b, 0, K, 0, Width, 1, [&](auto read, idx at, idx k) INLINED {
@@ -230,31 +253,43 @@ struct Product {
   }
 
   // `blocks` holds a block's rows and columns, each a multiple of the tile's.
-  template <class L, class R, class U, class F>
-  FUNCTION void run(idx first, idx last, const idx* blocks, char* scratch, L left, R right, U used, F finish) {
+  template <class L, class R, class U, class F, class S = NoScales>
+  FUNCTION void run(
+      idx first, idx last, const idx* blocks, char* scratch, L left, R right, U used, F finish, S scales = {}) {
     const idx height = blocks[0], breadth = blocks[1], stride = breadth + Width;
     const idx down = (M + height - 1) / height, across = (N + breadth - 1) / breadth;
-    T* const packed_left = (T*)scratch;
+    T *const row_scales = (T*)scratch, *const column_scales = row_scales + GROUP;
+    T* const packed_left = S::EXIST ? column_scales + breadth : (T*)scratch;
     T* const packed_right = packed_left + GROUP * PACKED_ROW;
     T* const all_totals = packed_right + (Streams ? M * stride : DEPTH * breadth);
+    const auto join = [&]() INLINED {
+      if constexpr (S::EXIST) return Scaled<T>{row_scales, column_scales};
+      else return Added{};
+    }();
     for (idx unit = first; unit < last; ++unit) {
       const idx b = unit / (down * across), top = unit / across % down * height, j0 = unit % across * breadth;
       const idx bottom = one::op_minimum(top + height, M), j1 = one::op_minimum(j0 + breadth, N);
       const idx used_rows = used(b);
-      for (idx k0 = 0; k0 < K; k0 += PRODUCT_CHUNK) {
-        const idx k1 = one::op_minimum(k0 + PRODUCT_CHUNK, K);
+      for (idx k0 = 0; k0 < K; k0 += Chunk) {
+        const idx k1 = one::op_minimum(k0 + Chunk, K);
+        if constexpr (S::EXIST) {
+          for (idx j = 0; j < breadth; ++j) column_scales[j] = j0 + j < j1 ? scales.right(b, j0 + j, k0 / Chunk) : 0;
+        }
         if constexpr (!Streams) if (top < used_rows) pack_right(packed_right, b, j0, j1, k0, k1, right);
         for (idx i0 = top; i0 < bottom; i0 += GROUP) {
           const idx i1 = one::op_minimum(i0 + GROUP, bottom), end = one::op_minimum(i1, used_rows);
-          T* const totals = all_totals + (K > PRODUCT_CHUNK ? (i0 - top) * stride : 0);
+          T* const totals = all_totals + (K > Chunk ? (i0 - top) * stride : 0);
           if (i0 < end) {
             pack_left(packed_left, b, i0, Streams ? i1 : end, k0, k1, left);
-            if constexpr (Streams) stream_chunk(totals, stride, packed_right, packed_left, b, j0, j1, k0, k1, right);
+            if constexpr (S::EXIST) {
+              for (idx i = 0; i < GROUP; ++i) row_scales[i] = i0 + i < i1 ? scales.left(b, i0 + i, k0 / Chunk) : 0;
+            }
+            if constexpr (Streams) stream_chunk(totals, stride, packed_right, packed_left, b, j0, j1, k0, k1, right, join);
             else for (idx i = 0; i < end - i0; i += Rows) {
               for (idx j = 0; j < j1 - j0; j += COLUMNS) {
                 product_tile<T, Width, Rows, Vectors, ROW_STRIDE, STEP_STRIDE>(
                     k1 - k0, packed_left + i * ROW_STRIDE, packed_right + j * DEPTH,
-                    totals + i * stride + j, stride, k0 == 0);
+                    totals + i * stride + j, stride, k0 == 0, join.from(i, j));
               }
             }
           }

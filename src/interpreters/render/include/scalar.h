@@ -35,6 +35,25 @@ template <class To, class From> FUNCTION To bitcast(From x) {
 }
 template <class To, class From> FUNCTION To convert(From x) { return To(x); }
 
+// The bits of the nearest float16, for single elements and for vectors. A NaN gives some NaN.
+template <class U, class F> FUNCTION U half_bits(F x) {
+  const U bits = bitcast<U>(x), size = bits & 0x7fffffffu;
+  const U normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+  // Beside 0.5, binary32's own spacing is that of the float16 subnormals.
+  const U subnormal = bitcast<U>(bitcast<F>(size) + 0.5f) - 0x3f000000u;
+  const U beyond = size > 0x7f800000u ? U{} + 0x7e00u : U{} + 0x7c00u;
+  return (size < 0x38800000u ? subnormal : size < 0x477ff000u ? normal : beyond) | (bits >> 16 & 0x8000u);
+}
+FUNCTION u16 narrowed(f32 x) {
+#if defined(NARROWS_NATIVELY)
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  return u16(half_bits<u32>(x));
+#endif
+}
+
 // Integers wrap, which C++ promises only for unsigned types that it does not promote to int.
 template <class T> FUNCTION auto wrapping(T x) {
   if constexpr (is_float<T>) return x;

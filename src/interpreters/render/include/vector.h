@@ -119,6 +119,7 @@ template <class To, class V> FUNCTION Like<To, V> convert(V x) {
     return __builtin_convertvector(x, Like<To, V>);
   }
 }
+template <class V> FUNCTION Like<u16, V> narrowed(V x) { return convert<u16>(one::half_bits<Unsigned<V>>(x)); }
 template <class V> FUNCTION Like<u8, V> as_bytes(V mask) { return convert<u8>(mask) & 1; }
 
 template <class V> FUNCTION auto wrapping(V x) {
@@ -245,6 +246,13 @@ template <int Count, class V, class F> FUNCTION V fold_halves(V* partial, F fold
   UNROLLED for (int at = 0; at < Count / 2; ++at) partial[at] = fold(partial[at], partial[at + Count / 2]);
   if constexpr (Count <= 2) return partial[0];
   else return fold_halves<Count / 2>(partial, fold);
+}
+
+// A whole row by a fold that is free of order. Each of `terms` is a vector.
+template <int Step, idx Length, class F, class G> FUNCTION auto fold_steps(F fold, G terms) {
+  auto partial = terms(0);
+  _Pragma("GCC unroll 4") for (idx k = Step; k < Length; k += Step) partial = fold(partial, terms(k));
+  return partial;
 }
 
 // One block of one row, read a vector at a time.

@@ -121,7 +121,7 @@ def scans(given: Given) -> dict[str, Value]:
     return results | {f"float32 {fold.value} of corners": ops.scan(fold, rare, 1) for fold in FOLDS}
 
 
-def _layouts(given: Given, array: Array) -> dict[str, Value]:
+def layouts(given: Given, array: Array) -> dict[str, Value]:
     """The same matrices, held by rows and by columns."""
     flipped = Array(array.dtype, np.ascontiguousarray(array.data.swapaxes(1, 2)))
     return {"rows": given(array), "columns": ops.transpose(given(flipped))}
@@ -130,8 +130,8 @@ def _layouts(given: Given, array: Array) -> dict[str, Value]:
 def tiled_products(dtype: DType, given: Given) -> dict[str, Value]:
     results = {}
     for batch, rows, columns, inner in PRODUCT_SHAPES[dtype]:
-        lefts = _layouts(given, floats("left", dtype, (batch, rows, inner)))
-        rights = _layouts(given, floats("right", dtype, (batch, inner, columns)))
+        lefts = layouts(given, floats("left", dtype, (batch, rows, inner)))
+        rights = layouts(given, floats("right", dtype, (batch, inner, columns)))
         for left, right in itertools.product(lefts, rights):
             name = f"{batch} of {rows}x{inner}x{columns}, {left} by {right}"
             results[name] = ops.matmul(lefts[left], rights[right])

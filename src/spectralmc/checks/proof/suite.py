@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from spectralmc.checks.proof import (
+    exact_products,
     llm,
     movement,
     numerics,
@@ -37,6 +38,8 @@ CASES: Mapping[str, Case] = {
     **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
     "products-unusual": graph_case(orders.unusual_products),
     "products-sparing": graph_case(orders.sparing_products),
+    "products-exact": graph_case(exact_products.tiled_products),
+    "products-exact-unusual": graph_case(exact_products.unusual_products),
     "state-in-place": movement.state_in_place(),
     **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
     "generators": graph_case(numerics.generators),
