@@ -1,4 +1,4 @@
-"""Make the run folders that later releases must open: python tools/make_run_fixture.py FOLDER
+"""Make the run folders that later releases must open: python tools/make_run_fixture.py DIR RUN...
 
 Run it once for each format version. Never run it to make a test pass after a release.
 """
@@ -25,24 +25,47 @@ _POINTS = (torch.arange(72.0) % 7 - 3).view(6, 4, 3)
 BATCHES = [(points, points[:, :1].abs()) for points in _POINTS]
 
 
-def fitting(**options):
+def fitting(loss_fn=torch.nn.functional.mse_loss, schedule=None, **options):
     model = torch.nn.Linear(3, 1)
     model.load_state_dict({"weight": torch.tensor([[0.5, -1, 2]]), "bias": torch.zeros(1)})
-    return smc.fit(model, torch.nn.functional.mse_loss, BATCHES, smc.Adam(0.1), shards=2, **options)
+    return smc.fit(model, loss_fn, BATCHES, smc.Adam(0.1, schedule=schedule), shards=2, **options)
 
 
-RUNS = {"pricing": lambda **options: pricing.train(SETTINGS, **options), "fit": fitting}
+def loss_with_entries(outputs, targets):
+    errors = outputs - targets
+    return {"loss": errors.square().mean(), "mae": errors.abs().mean(), "errors": errors}
+
+
+HELD_OUT = [(_POINTS[0], _POINTS[1, :, :1]), (_POINTS[2, :1], _POINTS[3, :1, :1])]
+
+
+def validated(**options):
+    validation = smc.Validation(HELD_OUT, 1, monitor="mae", mode="max", patience=3)
+    schedule = smc.Lambda(lambda step: 1 / (1 + step))
+    return fitting(loss_with_entries, schedule, validation=validation, grad_norm=True, **options)
+
+
+RUNS = {
+    "pricing": lambda **options: pricing.train(SETTINGS, **options),
+    "fit": fitting,
+    "entries": lambda **options: fitting(loss_with_entries, **options),
+    "validated": validated,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder, digests = parser.parse_args().folder, {}
-    for name, training in RUNS.items():
+    parser.add_argument("folder", metavar="DIR", type=Path)
+    parser.add_argument("runs", nargs="+", choices=RUNS)
+    arguments = parser.parse_args()
+    folder, unbroken = arguments.folder, arguments.folder / "unbroken.json"
+    digests = json.loads(unbroken.read_text()) if unbroken.exists() else {}
+    for name in arguments.runs:
+        training = RUNS[name]
         stopped = training(stop_after=STOPPED_AT, checkpoints=smc.Checkpoints(folder / name))
         smc.unwrap(smc.run(stopped, smc.Reference()))
         digests[name] = smc.unwrap(smc.run(training(), smc.Reference())).digest
-    (folder / "unbroken.json").write_text(json.dumps(digests, indent=1) + "\n")
+    unbroken.write_text(json.dumps(digests, indent=1) + "\n")
 
 
 if __name__ == "__main__":

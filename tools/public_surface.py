@@ -22,6 +22,7 @@ UNNAMED_RESULTS = {
     "spectralmc.profiling": ["Profile"],
     "spectralmc.runs.comparing": ["Comparison"],
     "spectralmc.runs.verifying": ["Verification"],
+    "spectralmc.training.trained": ["Best"],
 }
 """Programs receive these, and read their members."""
 

@@ -42,6 +42,9 @@ if TYPE_CHECKING:
     from effects.optimisers import AdamW as AdamW
     from effects.optimisers import Cosine as Cosine
     from effects.optimisers import Group as Group
+    from effects.optimisers import Lambda as Lambda
+    from effects.optimisers import Linear as Linear
+    from effects.optimisers import OneCycle as OneCycle
     from effects.optimisers import RMSprop as RMSprop
     from effects.optimisers import StepDecay as StepDecay
     from effects.optimisers import Warmup as Warmup
@@ -64,6 +67,7 @@ if TYPE_CHECKING:
     from spectralmc.training.fitting import fit as fit
     from spectralmc.training.initialising import initialise as initialise
     from spectralmc.training.trained import Trained as Trained
+    from spectralmc.training.validation import Validation as Validation
 
 _NAMES_BY_MODULE = {
     "effects.arrays": ["Array", "digest"],
@@ -98,6 +102,9 @@ _NAMES_BY_MODULE = {
         "AdamW",
         "Cosine",
         "Group",
+        "Lambda",
+        "Linear",
+        "OneCycle",
         "RMSprop",
         "SGD",
         "StepDecay",
@@ -105,6 +112,7 @@ _NAMES_BY_MODULE = {
     ],
     "effects.program": ["Program", "Steps", "attempt", "fail", "program"],
     "spectralmc.training.trained": ["Trained"],
+    "spectralmc.training.validation": ["Validation"],
     "spectralmc.training.initialising": ["initialise"],
     "effects.data": ["Load", "Loader"],
     "spectralmc.profiling": ["profile"],

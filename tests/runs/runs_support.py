@@ -49,6 +49,29 @@ def small_fit(folder=None, *, every=4, keep=3, resume=False, **changes):
     return smc.fit(**arguments | changes, checkpoints=checkpoints)
 
 
+def held_out(label=0):
+    inputs = np.random.default_rng(2).uniform(-1, 1, (11, 5)).astype(np.float32)
+    return smc.Loader((inputs, np.where(np.arange(11) < 10, 1, label)), 4, shuffle=False)
+
+
+def validated_fit(folder=None, *, label=0, validating=None, **changes):
+    """With every kind of metric. Patience runs out before the batches do."""
+
+    def loss_fn(outputs, targets):
+        return {"loss": nn.functional.cross_entropy(outputs, targets), "size": outputs.abs().mean()}
+
+    rules = {"every": 2, "patience": 2, "min_delta": 10, "mode": "max"} | (validating or {})
+    rules = {"metrics": {"hit": lambda y, t: y.argmax(1) == t}} | rules
+    arguments = {
+        "loss_fn": loss_fn,
+        "optimiser": smc.Adam(0.01, schedule=smc.Lambda(lambda step: 1 / (1 + step))),
+        "validation": smc.Validation(held_out(label), **rules),
+        "grad_norm": True,
+        "shards": 2,
+    }
+    return small_fit(folder, **arguments | changes)
+
+
 def long_fit(folder, **changes):
     batches = evolve(small_loader(), epochs=400)
     return small_fit(folder, every=3, keep=2, resume=True, batches=batches, **changes)

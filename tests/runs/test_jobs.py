@@ -8,7 +8,16 @@ from pathlib import Path
 
 import pytest
 from pricing_support import SMALL, SMALL_RUN
-from runs.runs_support import free_port, job, kept, long_fit, loopback_variables, receipt, small_fit
+from runs.runs_support import (
+    free_port,
+    job,
+    kept,
+    long_fit,
+    loopback_variables,
+    receipt,
+    small_fit,
+    validated_fit,
+)
 
 import spectralmc as smc
 from spectralmc import pricing
@@ -32,6 +41,23 @@ def test_the_number_of_workers_may_change_at_a_resume(run, unbroken, tmp_path):
     assert receipt(tmp_path) == receipt(wanted)
     sessions = json.loads((tmp_path / "receipt.json").read_text())["sessions"]
     assert [each["workers"] for each in sessions] == ["1", "4", "3"]
+
+
+@pytest.mark.slow
+def test_workers_share_the_validation_and_report_what_one_does(run, tmp_path):
+    alone, shared = tmp_path / "alone", tmp_path / "shared"
+    trained = run(validated_fit(alone))
+    run(validated_fit(shared, stop_after=1))
+    options = {"folder": shared, "validated": True, "resume": True}
+    assert job(options, options) == [trained.digest] * 2
+    assert receipt(shared) == receipt(alone)
+    assert (shared / "metrics.jsonl").read_text() == (alone / "metrics.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_a_fault_in_one_workers_validation_batch_is_told_to_all():
+    first, second = job(*[{"validated": True, "label": 7}] * 2)
+    assert second.startswith("validation batch 2, ") and first == f"worker 1: {second}"
 
 
 @pytest.mark.slow

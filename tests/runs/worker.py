@@ -9,7 +9,7 @@ import sys
 import time
 
 from returns.result import Failure
-from runs_support import after_step, small_fit, small_loader
+from runs_support import after_step, small_fit, small_loader, validated_fit
 
 import spectralmc as smc
 
@@ -26,6 +26,8 @@ mishaps = {
 }
 wrappers = [after_step(2, mishaps[options.pop("mishap")])] if "mishap" in options else []
 batches = small_loader(**options.pop("loader", {}))
-training = small_fit(batches=batches, **options)
+training = (validated_fit if options.pop("validated", False) else small_fit)(
+    batches=batches, **options
+)
 outcome = smc.run(training, device, wrappers=wrappers, worker_timeout=timeout)
 print(outcome.failure() if isinstance(outcome, Failure) else outcome.unwrap().digest, flush=True)

@@ -1,6 +1,7 @@
 """Small models and batches, and stock PyTorch's training as the oracle."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -49,6 +50,11 @@ def on_reference(program):
 
 def failure_of(program, device=smc.Reference()):  # noqa: B008 (a frozen value)
     return smc.run(program, device).failure()
+
+
+def refusal_of(program):
+    """Without the source that it quotes, which may hold the very words that a test looks for."""
+    return re.sub(r"\.py:\d+.*", ".py", str(failure_of(program)))
 
 
 def assert_trained_like(trained, state_dict, losses):

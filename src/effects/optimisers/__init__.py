@@ -4,7 +4,15 @@ from effects.optimisers.adagrad import Adagrad
 from effects.optimisers.adam import Adam, AdamW
 from effects.optimisers.optimiser import Group, Optimiser
 from effects.optimisers.rmsprop import RMSprop
-from effects.optimisers.schedules import Cosine, Schedule, StepDecay, Warmup
+from effects.optimisers.schedules import (
+    Cosine,
+    Lambda,
+    Linear,
+    OneCycle,
+    Schedule,
+    StepDecay,
+    Warmup,
+)
 from effects.optimisers.sgd import SGD
 
 __all__ = [
@@ -14,6 +22,9 @@ __all__ = [
     "AdamW",
     "Cosine",
     "Group",
+    "Lambda",
+    "Linear",
+    "OneCycle",
     "Optimiser",
     "RMSprop",
     "Schedule",

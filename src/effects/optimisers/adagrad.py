@@ -9,7 +9,8 @@ from attrs import field, frozen
 from attrs.validators import ge
 
 from effects.graph import DType, Value, ops
-from effects.optimisers.optimiser import Optimiser, decayed
+from effects.optimisers.optimiser import Optimiser, Scheduled, decayed
+from effects.optimisers.schedules import cycles_momentum
 
 
 @final
@@ -21,15 +22,21 @@ class Adagrad(Optimiser):
     initial_accumulator_value: float = field(default=0.0, validator=ge(0))
     eps: float = field(default=1e-10, validator=ge(0))
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if cycles_momentum(self.schedule):
+            raise ValueError("Adagrad has no momentum: give its 'schedule' cycle_momentum=False")
+
     @property
     def _slots(self) -> tuple[str, ...]:
         return ("sum",)
 
     def _updated(
-        self, weights: Value, gradient: Value, own: Mapping[str, Value], rate: Value, step: Value
+        self, weights: Value, gradient: Value, own: Mapping[str, Value], now: Scheduled
     ) -> tuple[Value, dict[str, Value]]:
         gradient = decayed(gradient, weights, self.weight_decay)
-        before = ops.select(ops.equal(step, 0), self.initial_accumulator_value, own["sum"])
+        before = ops.select(ops.equal(now.step, 0), self.initial_accumulator_value, own["sum"])
         total = ops.fma(gradient, gradient, before)
-        step_size = (rate / (1 + step.astype(DType.F64) * self.lr_decay)).astype(weights.dtype)
+        rate = now.rate / (1 + now.step.astype(DType.F64) * self.lr_decay)
+        step_size = rate.astype(weights.dtype)
         return ops.fma(gradient / (ops.sqrt(total) + self.eps), -step_size, weights), {"sum": total}

@@ -12,7 +12,7 @@ from attrs.validators import deep_iterable, ge, lt, max_len, min_len
 
 from effects.graph import DType, Value, ops
 from effects.numerics.functions import expm1, log
-from effects.optimisers.optimiser import Optimiser, decayed
+from effects.optimisers.optimiser import Optimiser, Scheduled, decayed
 
 
 @frozen
@@ -36,16 +36,18 @@ class _Adaptive(Optimiser):
         return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * self.amsgrad
 
     def _updated(
-        self, weights: Value, gradient: Value, own: Mapping[str, Value], rate: Value, step: Value
+        self, weights: Value, gradient: Value, own: Mapping[str, Value], now: Scheduled
     ) -> tuple[Value, dict[str, Value]]:
-        beta1, beta2 = self.betas
+        beta1, beta2 = self.betas[0] if now.momentum is None else now.momentum, self.betas[1]
+        rate, step = now.rate, now.step
         first, second = _bias_correction(beta1, step), _bias_correction(beta2, step)
         step_size, correction = (x.astype(weights.dtype) for x in (rate / first, ops.sqrt(second)))
         if self.weight_decay and self._decoupled:
             weights = weights * (1 - rate * self.weight_decay).astype(weights.dtype)
         else:
             gradient = decayed(gradient, weights, self.weight_decay)
-        mean = ops.fma(gradient - own["exp_avg"], 1 - beta1, own["exp_avg"])
+        share = (1 - beta1).astype(weights.dtype) if isinstance(beta1, Value) else 1 - beta1
+        mean = ops.fma(gradient - own["exp_avg"], share, own["exp_avg"])
         square = ops.fma(gradient * (1 - beta2), gradient, own["exp_avg_sq"] * beta2)
         peak = ops.maximum(own["max_exp_avg_sq"], square) if self.amsgrad else square
         weights = ops.fma(mean / (ops.sqrt(peak) / correction + self.eps), -step_size, weights)
@@ -74,5 +76,6 @@ class AdamW(_Adaptive):
 
 
 @functools.lru_cache(maxsize=8)  # a model has hundreds of tensors, and each asks
-def _bias_correction(beta: float, step: Value) -> Value:
-    return -expm1((step.astype(DType.F64) + 1) * log(ops.constant(beta, DType.F64)))
+def _bias_correction(beta: float | Value, step: Value) -> Value:
+    base = beta if isinstance(beta, Value) else ops.constant(beta, DType.F64)
+    return -expm1((step.astype(DType.F64) + 1) * log(base))

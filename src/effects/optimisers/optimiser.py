@@ -10,7 +10,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Self, final
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, final
 
 import numpy as np
 from attrs import evolve, field, fields_dict, frozen
@@ -20,9 +20,11 @@ from effects.arrays import Array
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType, Value, ops
 from effects.graph.types import working_type
-from effects.optimisers.schedules import Schedule
+from effects.optimisers.schedules import Schedule, check_schedule, scheduled_momentum
 
 _OF_ALL_PARAMETERS = ("groups", "clip_norm")
+
+_Built: TypeAlias = dict[int, tuple[Value, Value | None]]
 
 
 @final
@@ -42,15 +44,24 @@ class Group:
         return any(fnmatchcase(name, pattern) for pattern in self.patterns)
 
 
+@final
+@frozen(eq=False)
+class Scheduled:
+    """The scalars that change from step to step."""
+
+    step: Value
+    rate: Value
+    """In binary64, like `momentum`."""
+    momentum: Value | None
+    """In place of the optimiser's own."""
+
+
 @frozen(kw_only=True)
 class Optimiser(ABC):
     """A 16-bit parameter is updated through a binary32 master copy, kept in the state."""
 
     maximize: bool = False
-    schedule: Schedule | None = field(
-        default=None,
-        validator=optional(instance_of(Schedule)),  # type: ignore[type-abstract]
-    )
+    schedule: Schedule | None = None
     clip_norm: float | None = field(default=None, validator=optional(gt(0)))
     """Scale the gradients down to this joint 2-norm, as `clip_grad_norm_` does."""
     groups: tuple[Group, ...] = field(
@@ -59,6 +70,7 @@ class Optimiser(ABC):
     """A parameter belongs to the first group that fits it."""
 
     def __attrs_post_init__(self) -> None:
+        check_schedule("schedule", self.schedule)
         allowed = [name for name in fields_dict(type(self)) if name not in _OF_ALL_PARAMETERS]
         for group in self.groups:
             for name, _ in group.settings:
@@ -78,9 +90,9 @@ class Optimiser(ABC):
 
     @abstractmethod
     def _updated(
-        self, weights: Value, gradient: Value, own: Mapping[str, Value], rate: Value, step: Value
+        self, weights: Value, gradient: Value, own: Mapping[str, Value], now: Scheduled
     ) -> tuple[Value, dict[str, Value]]:
-        """One tensor's new weights and slots. `rate` is a binary64 scalar."""
+        """One tensor's new weights and slots."""
 
     def objections(self, trained: Iterable[str]) -> list[InvalidInput]:
         """The patterns that decide nothing, which are most likely misspelt."""
@@ -114,7 +126,7 @@ class Optimiser(ABC):
         gradients = {n: g.astype(working_type(g.dtype)) for n, g in gradients.items()}
         if self.clip_norm is not None:
             gradients = _clipped(gradients, self.clip_norm)
-        factors: dict[int, Value] = {}  # by the schedule's identity, to build each only once
+        built: _Built = {}  # by the schedule's identity, to build each only once
         new_parameters: dict[str, Value] = {}
         new_state: dict[str, Value] = {}
         for name, parameter in parameters.items():
@@ -123,20 +135,21 @@ class Optimiser(ABC):
                 weights = ops.select(ops.equal(step, 0), parameter.astype(DType.F32), state[master])
             gradient = -gradients[name] if rule.maximize else gradients[name]
             own = {slot: state[f"optimiser/{slot}/{name}"] for slot in rule._slots}
-            weights, after = rule._updated(weights, gradient, own, rule._rate(step, factors), step)
+            weights, after = rule._updated(weights, gradient, own, rule._scheduled(step, built))
             new_parameters[name] = weights.astype(parameter.dtype)
             new_state |= {f"optimiser/{slot}/{name}": after[slot] for slot in own}
             if parameter.dtype.is_half:
                 new_state[master] = weights
         return new_parameters, new_state
 
-    def _rate(self, step: Value, factors: dict[int, Value]) -> Value:
-        rate = ops.constant(self.lr, DType.F64)
-        if self.schedule is None:
-            return rate
-        if id(self.schedule) not in factors:
-            factors[id(self.schedule)] = self.schedule.factor(step)
-        return rate * factors[id(self.schedule)]
+    def _scheduled(self, step: Value, built: _Built) -> Scheduled:
+        rate, schedule = ops.constant(self.lr, DType.F64), self.schedule
+        if schedule is None:
+            return Scheduled(step, rate, None)
+        if id(schedule) not in built:
+            built[id(schedule)] = schedule.factor(step), scheduled_momentum(schedule, step)
+        factor, momentum = built[id(schedule)]
+        return Scheduled(step, rate * factor, momentum)
 
     def _for(self, name: str) -> Self:
         return next((self._within(group) for group in self.groups if group.holds(name)), self)
@@ -150,9 +163,13 @@ def decayed(gradient: Value, weights: Value, weight_decay: float) -> Value:
     return ops.fma(weights, weight_decay, gradient) if weight_decay else gradient
 
 
+def joint_norm(gradients: Mapping[str, Value]) -> Value:
+    """Each tensor's sum of squares is taken in its working type, and they are added by name."""
+    widened = (g.astype(working_type(g.dtype)) for _, g in sorted(gradients.items()))
+    squares = (ops.reduce_sum(g * g).astype(DType.F64) for g in widened)
+    return ops.sqrt(functools.reduce(operator.add, squares))
+
+
 def _clipped(gradients: Mapping[str, Value], most: float) -> dict[str, Value]:
-    """Each tensor's sum of squares is taken in its own type, and they are added by name."""
-    squares = (ops.reduce_sum(g * g).astype(DType.F64) for _, g in sorted(gradients.items()))
-    norm = ops.sqrt(functools.reduce(operator.add, squares))
-    scale = ops.minimum(most / (norm + 1e-6), 1)
+    scale = ops.minimum(most / (joint_norm(gradients) + 1e-6), 1)
     return {name: gradient * scale.astype(gradient.dtype) for name, gradient in gradients.items()}

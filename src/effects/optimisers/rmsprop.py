@@ -9,7 +9,8 @@ from attrs import field, frozen
 from attrs.validators import ge, le
 
 from effects.graph import Value, ops
-from effects.optimisers.optimiser import Optimiser, decayed
+from effects.optimisers.optimiser import Optimiser, Scheduled, decayed
+from effects.optimisers.schedules import cycles_momentum
 
 
 @final
@@ -24,11 +25,12 @@ class RMSprop(Optimiser):
 
     @property
     def _slots(self) -> tuple[str, ...]:
-        optional = ("grad_avg",) * self.centered + ("momentum_buffer",) * (self.momentum > 0)
+        has_momentum = self.momentum > 0 or cycles_momentum(self.schedule)
+        optional = ("grad_avg",) * self.centered + ("momentum_buffer",) * has_momentum
         return ("square_avg", *optional)
 
     def _updated(
-        self, weights: Value, gradient: Value, own: Mapping[str, Value], rate: Value, step: Value
+        self, weights: Value, gradient: Value, own: Mapping[str, Value], now: Scheduled
     ) -> tuple[Value, dict[str, Value]]:
         gradient = decayed(gradient, weights, self.weight_decay)
         spread = ops.fma(gradient * (1 - self.alpha), gradient, own["square_avg"] * self.alpha)
@@ -38,7 +40,8 @@ class RMSprop(Optimiser):
             # Under a steady gradient, rounding can take this variance below zero.
             after["grad_avg"], spread = mean, ops.maximum(ops.fma(-mean, mean, spread), 0)
         direction = gradient / (ops.sqrt(spread) + self.eps)
-        if self.momentum:
-            direction = ops.fma(own["momentum_buffer"], self.momentum, direction)
+        if "momentum_buffer" in own:
+            momentum = self.momentum if now.momentum is None else now.momentum.astype(weights.dtype)
+            direction = ops.fma(own["momentum_buffer"], momentum, direction)
             after["momentum_buffer"] = direction
-        return ops.fma(direction, -rate.astype(weights.dtype), weights), after
+        return ops.fma(direction, -now.rate.astype(weights.dtype), weights), after

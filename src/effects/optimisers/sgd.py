@@ -9,7 +9,8 @@ from attrs import field, frozen
 from attrs.validators import ge, le
 
 from effects.graph import Value, ops
-from effects.optimisers.optimiser import Optimiser, decayed
+from effects.optimisers.optimiser import Optimiser, Scheduled, decayed
+from effects.optimisers.schedules import cycles_momentum
 
 
 @final
@@ -28,16 +29,17 @@ class SGD(Optimiser):
 
     @property
     def _slots(self) -> tuple[str, ...]:
-        return ("momentum_buffer",) if self.momentum else ()
+        return ("momentum_buffer",) if self.momentum or cycles_momentum(self.schedule) else ()
 
     def _updated(
-        self, weights: Value, gradient: Value, own: Mapping[str, Value], rate: Value, step: Value
+        self, weights: Value, gradient: Value, own: Mapping[str, Value], now: Scheduled
     ) -> tuple[Value, dict[str, Value]]:
         direction = velocity = gradient = decayed(gradient, weights, self.weight_decay)
-        if self.momentum:
-            velocity = ops.fma(gradient, 1 - self.dampening, own["momentum_buffer"] * self.momentum)
+        if "momentum_buffer" in own:
+            momentum = self.momentum if now.momentum is None else now.momentum.astype(weights.dtype)
+            velocity = ops.fma(gradient, 1 - self.dampening, own["momentum_buffer"] * momentum)
             if self.dampening:  # torch leaves the first gradient whole
-                velocity = ops.select(ops.equal(step, 0), gradient, velocity)
-            direction = ops.fma(velocity, self.momentum, gradient) if self.nesterov else velocity
-        weights = ops.fma(direction, -rate.astype(weights.dtype), weights)
+                velocity = ops.select(ops.equal(now.step, 0), gradient, velocity)
+            direction = ops.fma(velocity, momentum, gradient) if self.nesterov else velocity
+        weights = ops.fma(direction, -now.rate.astype(weights.dtype), weights)
         return weights, {"momentum_buffer": velocity}

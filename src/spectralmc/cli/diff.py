@@ -30,6 +30,17 @@ def diff(
         lines.append(
             f"At the checkpoint of step {found.checkpoint:,}, {found.tensor} differs{others}"
         )
+    if found.metric:
+        lines.append(
+            f"The first metric to differ is {found.metric[1]}, at step {found.metric[0]:,}"
+        )
+    for name, steps, best, early in zip(
+        "AB", found.steps, found.best, found.stopped_early, strict=True
+    ):
+        if early:
+            lines.append(f"{name} stopped early, after {steps:,} steps")
+        if best is not None:
+            lines.append(f"The best weights of {name} are those after {best:,} steps")
     if found.inputs:
         lines += [
             "From A to B, the inputs already differ:",

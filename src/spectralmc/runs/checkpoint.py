@@ -1,4 +1,4 @@
-"""Format version 1: the files of one checkpoint, which needs no other file to be resumed."""
+"""Formats 1 and 1.1: the files of one checkpoint, which needs no other file to be resumed."""
 
 from __future__ import annotations
 
@@ -29,10 +29,14 @@ from spectralmc.runs.encoding import (
     tensors_in,
     unsealed,
 )
+from spectralmc.runs.metrics import restored_metrics, stored_metrics
 from spectralmc.runs.recipe import Recipe, restored_recipes, stored_recipes
-from spectralmc.runs.snapshot import Link, Snapshot, chain_digests
+from spectralmc.runs.snapshot import VALIDATIONS, WEIGHTS, Link, Snapshot, chain_digests, named
+from spectralmc.runs.validation import BEST, CHOICES, MARKS, SETTING, SUMS, Rules, rules_in
 
 FORMAT_VERSION = 1
+WITH_METRICS = 1.1
+"""The version of a checkpoint that has metrics or validation, which a reader of 1 must refuse."""
 
 RECORD = "checkpoint.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -41,6 +45,10 @@ HISTORY = "history.safetensors"
 GRAPHS = "graphs.json"
 CONSTANTS = "constants.safetensors"
 FILES = (RECORD, WEIGHTS_FILE, STATE, HISTORY, GRAPHS, CONSTANTS)
+BEST_FILE = "best.safetensors"
+"""Only in a validated run."""
+
+_METRICS = "metric/"
 
 _HEADING = {"format_version": FORMAT_VERSION, "contract": CONTRACT}
 
@@ -104,21 +112,37 @@ class Checkpoint:
     @property
     def weights(self) -> Arrays:
         """Under the module's own names."""
+        return self._state_dict("")
+
+    def _state_dict(self, prefix: str) -> Arrays:
         names = self.record.identity.state_dict
-        return {key: self.snapshot.state[name] for key, (name, _) in names.items()}
+        return {key: self.snapshot.state[prefix + name] for key, (name, _) in names.items()}
+
+
+def _weight_files(identity: Identity) -> dict[str, str]:
+    """Those that hold a `state_dict`, each with the prefix of its tensors in the state."""
+    return {WEIGHTS_FILE: ""} | ({BEST_FILE: BEST} if SETTING in identity.configuration else {})
 
 
 def checkpoint_files(checkpoint: Checkpoint) -> dict[str, bytes]:
     names, snapshot = checkpoint.record.identity.state_dict, checkpoint.snapshot
-    saved = {name for name, _ in names.values()}
+    prefixes = _weight_files(checkpoint.record.identity)
+    saved = {prefix + name for prefix in prefixes.values() for name, _ in names.values()}
+    complex_keys = {key for key in names if names[key][1]}
     files = {
-        WEIGHTS_FILE: tensor_bytes(checkpoint.weights, {key for key in names if names[key][1]}),
+        **{
+            file: tensor_bytes(checkpoint._state_dict(prefix), complex_keys)
+            for file, prefix in prefixes.items()
+        },
         STATE: tensor_bytes({n: array for n, array in snapshot.state.items() if n not in saved}),
-        HISTORY: tensor_bytes(snapshot.history),
+        HISTORY: tensor_bytes({**snapshot.history, **stored_metrics(_METRICS, snapshot.metrics)}),
         **_graph_files(snapshot.recipes),
     }
     checksums = {name: checksum(data) for name, data in files.items()}
-    return {RECORD: sealed({**_HEADING, **asdict(checkpoint.record), "files": checksums}), **files}
+    document = {**_HEADING, **asdict(checkpoint.record), "files": checksums}
+    if any(recipe.metrics or recipe.validates for recipe in snapshot.recipes):
+        document["format_version"] = WITH_METRICS
+    return {RECORD: sealed(document), **files}
 
 
 @functools.lru_cache(maxsize=1)
@@ -154,13 +178,16 @@ def checkpoint_from(
 def _checkpoint(folder: PurePath, files: Mapping[str, bytes]) -> Checkpoint:
     with _blaming(folder / RECORD):
         document = unsealed(files.get(RECORD, b""))
-        for key, wanted in _HEADING.items():
-            if document.get(key) != wanted:
-                reason = f"{key} is {document.get(key)!r}, and this release reads {wanted!r}"
+        readable = {"format_version": (FORMAT_VERSION, WITH_METRICS), "contract": (CONTRACT,)}
+        for key, known in readable.items():
+            if document.get(key) not in known:
+                wanted = " and ".join(map(repr, known))
+                reason = f"{key} is {document.get(key)!r}, and this release reads {wanted}"
                 raise _Refused(InvalidInput(str(folder / RECORD), reason))
         record, checksums = _record(document)
-    arrays = {}
-    for name in FILES[1:]:
+        rules = rules_in(record.identity.configuration)
+    arrays, prefixes = {}, _weight_files(record.identity)
+    for name in dict.fromkeys([*FILES[1:], *prefixes]):
         with _blaming(folder / name):
             if name not in files:
                 raise Unreadable("it is missing")
@@ -169,8 +196,13 @@ def _checkpoint(folder: PurePath, files: Mapping[str, bytes]) -> Checkpoint:
             arrays[name] = {} if name == GRAPHS else tensors_in(files[name])
     with _blaming(folder / GRAPHS):
         recipes = restored_recipes(parsed(files[GRAPHS]), arrays[CONSTANTS])
-    with _blaming(folder / WEIGHTS_FILE):
-        state = {**arrays[STATE], **_weights(record.identity, arrays[WEIGHTS_FILE])}
+    state = dict(arrays[STATE])
+    for name, prefix in prefixes.items():
+        with _blaming(folder / name):
+            state |= {prefix + n: a for n, a in _weights(record.identity, arrays[name]).items()}
+    if rules is not None:
+        with _blaming(folder / STATE):
+            _check_validation(rules, state, recipes)
     with _blaming(folder / HISTORY):
         snapshot = _snapshot(record, state, recipes, arrays[HISTORY])
     found, promised = asdict(Link.of(snapshot)), asdict(record.chain[-1])
@@ -207,15 +239,40 @@ def _weights(identity: Identity, saved: Arrays) -> Arrays:
     return weights
 
 
+def _check_validation(rules: Rules, state: Arrays, recipes: tuple[Recipe, ...]) -> None:
+    types = {name: array.type for name, array in state.items()}
+    count = state[MARKS].data.size if MARKS in state else 0
+    needed = {BEST + name: types[name] for name in named(state, WEIGHTS)}
+    needed |= {MARKS: TensorType(DType.U64, (count,)), CHOICES: TensorType(DType.U32, (count,))}
+    sums = TensorType(DType.F64, (2, len(rules.names)))
+    outputs = [recipe.graph.output_types for recipe in recipes if recipe.validates]
+    if (
+        not count
+        or any(types.get(name) != each for name, each in needed.items())
+        or state[CHOICES].data.max() >= len(outputs)
+        or any(each != {SUMS: sums, "fault": TensorType(DType.I32, ())} for each in outputs)
+    ):
+        raise Unreadable(f"it does not fit the validation in {RECORD} and {GRAPHS}")
+
+
 def _snapshot(
     record: Record, state: Arrays, recipes: tuple[Recipe, ...], history: Arrays
 ) -> Snapshot:
     loaded = (record.step * record.identity.reads_data,)
-    if {name: array.type for name, array in history.items()} != {
+    columns = {n: a for n, a in history.items() if not n.startswith((_METRICS, VALIDATIONS))}
+    if {name: array.type for name, array in columns.items()} != {
         "losses": TensorType(DType.F64, (record.step,)),
         "batches": TensorType(DType.U64, loaded),
         "choices": TensorType(DType.U32, loaded),
     } or history["choices"].data.max(initial=0) >= len(recipes):
         raise Unreadable(f"it is not the history of {record.step} steps")
-    columns = {name: array.data for name, array in history.items()}
-    return Snapshot(state=state, recipes=recipes, data_digest=record.chain[-1].data, **columns)
+    return Snapshot(
+        state=state,
+        recipes=recipes,
+        losses=columns["losses"].data,
+        batches=columns["batches"].data,
+        choices=columns["choices"].data,
+        data_digest=record.chain[-1].data,
+        metrics=restored_metrics(_METRICS, history, record.step),
+        validations=restored_metrics(VALIDATIONS, history, record.step),
+    )

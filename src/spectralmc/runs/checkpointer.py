@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import PurePath
 from typing import Any, final
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from attrs.validators import ge, instance_of, optional
 from returns.result import Success
 
@@ -32,10 +32,11 @@ from spectralmc.runs.folder import (
     ReadError,
     checkpoint_path,
     checkpoint_steps,
-    metrics_lines,
     read_checkpoint,
 )
+from spectralmc.runs.metrics import Metrics, metrics_lines
 from spectralmc.runs.snapshot import Link, Snapshot
+from spectralmc.runs.validation import SETTING
 
 DEFAULT_INTERVAL = 5000
 DEFAULT_KEPT: int | None = 3
@@ -64,12 +65,22 @@ class Checkpoints:
 def changes(then: Identity, now: Identity) -> list[str]:
     if then.workload != now.workload:
         return [f"the workload was {then.workload} and is {now.workload}"]
+    if (SETTING in then.configuration) != (SETTING in now.configuration):
+        change = (
+            "present and is absent" if SETTING in then.configuration else "absent and is present"
+        )
+        return [f"validation was {change}", *changes(*map(_unvalidated, (then, now)))]
     old, new = (dict(_flattened("", each.configuration)) for each in (then, now))
     return [
         f"{key} was {old.get(key, 'absent')} and is {new.get(key, 'absent')}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
     ]
+
+
+def _unvalidated(identity: Identity) -> Identity:
+    settings = {key: value for key, value in identity.configuration.items() if key != SETTING}
+    return evolve(identity, configuration=settings)
 
 
 def _flattened(key: str, value: object) -> Iterator[tuple[str, str]]:
@@ -124,11 +135,13 @@ class Keeper:
         earlier = resumed.record if resumed else self._record
         sessions = (*earlier.sessions, {**session, "from_step": str(start.step)})
         self._record = Record(identity=earlier.identity, chain=earlier.chain, sessions=sessions)
-        yield from WriteFile(self._folder / METRICS, metrics_lines(0, start.losses.tolist()))
+        lines = metrics_lines(0, start.losses.tolist(), start.reported)
+        yield from WriteFile(self._folder / METRICS, lines)
         yield from self._conclude(earlier) if resumed else self.save(start, Link.of(start))
 
-    def note(self, first_step: int, losses: Sequence[float]) -> AppendFile:
-        return AppendFile(self._folder / METRICS, metrics_lines(first_step, losses), durably=False)
+    def note(self, first_step: int, losses: Sequence[float], metrics: Metrics) -> AppendFile:
+        lines = metrics_lines(first_step, losses, metrics)
+        return AppendFile(self._folder / METRICS, lines, durably=False)
 
     @program
     def save(self, snapshot: Snapshot, link: Link) -> Steps[None, StorageFailed]:

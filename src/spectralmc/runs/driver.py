@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import json
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias, final
 
 from attrs import frozen
 from returns.result import Failure
 
-from effects.compute import Fetch, Place, Resident
 from effects.data import Source
 from effects.errors import Error, InvalidInput
 from effects.process import Describe, HoldSignals, MetricsCallback, ReportLosses, TakeSignal
-from effects.program import Action, Steps, attempt, fail, program
+from effects.program import Steps, attempt, fail, program
 from effects.workers import Join, Share, Team, WorkerLost
 from spectralmc.runs.checkpoint import Checkpoint, Identity
 from spectralmc.runs.checkpointer import Checkpoints, Keeper
 from spectralmc.runs.encoding import digest_of_json
 from spectralmc.runs.feeding import Feeder, FeedError, RecipeMaker
 from spectralmc.runs.folder import ReadError
-from spectralmc.runs.loop import NotFinite, StepError, Work, advance
+from spectralmc.runs.loop import NotFinite, Work
+from spectralmc.runs.metrics import Metrics, metrics_at
 from spectralmc.runs.recipe import digest_of_recipes
 from spectralmc.runs.resuming import resumed
 from spectralmc.runs.snapshot import Link, Snapshot
-from spectralmc.runs.step import RING, empty_rings, without_rings
+from spectralmc.runs.stepper import Stepper, WorkSource
+from spectralmc.runs.validation import rules_in
+from spectralmc.runs.validator import Validator
 
 _LONG_STEP_ELEMENTS = 1 << 30
 _SHORT_STEPS_A_LOOK = 16
@@ -45,7 +47,6 @@ class Interrupted(Error):
 
 
 RunError: TypeAlias = FeedError | ReadError | WorkerLost | Interrupted | NotFinite[Any]
-WorkSource: TypeAlias = Callable[[int], Action[Work | None, FeedError | WorkerLost]]
 
 
 @final
@@ -57,6 +58,8 @@ class Job:
     shards: int
     data: Source | None = None
     recipe_for: RecipeMaker | None = None
+    validation_data: Source = ()
+    """The rules are in the configuration."""
 
 
 @program
@@ -92,42 +95,6 @@ def carry_out(
 
 
 @final
-class Stepper:
-    """A run on the device."""
-
-    def __init__(self, feeder: Feeder, state: Resident, losses: list[float]) -> None:
-        self.feeder = feeder
-        self.losses = losses
-        self._state = state
-
-    @staticmethod
-    def placed(start: Snapshot, feeder: Feeder) -> Action[Stepper, FeedError]:
-        placing = Place({**start.state, **empty_rings()})
-        return placing.map(lambda state: Stepper(feeder, state, start.losses.tolist()))
-
-    @program
-    def advance(
-        self, stop: int, work_at: WorkSource
-    ) -> Steps[None, FeedError | WorkerLost | NotFinite[Snapshot]]:
-        """Go towards `stop`, by one ring at the most."""
-        steps = range(len(self.losses), stop)[:RING]
-        outcome = yield from attempt(advance(self._state, steps, work_at, self.losses))
-        if not isinstance(outcome, Failure):
-            self._state = outcome.unwrap()
-            return
-        error: FeedError | StepError = outcome.failure()
-        if isinstance(error, NotFinite):
-            last_good = self.feeder.snapshot(without_rings(error.last_good), self.losses)
-            yield from fail(NotFinite(error.step, error.loss, last_good))
-        else:
-            yield from fail(error)
-
-    @program
-    def snapshot(self) -> Steps[Snapshot, FeedError]:
-        return self.feeder.snapshot(without_rings((yield from Fetch(self._state))), self.losses)
-
-
-@final
 class _Run:
     def __init__(
         self,
@@ -149,7 +116,9 @@ class _Run:
         if self._team.size > 1:
             yield from self.agree(weights=Link.of(reached).state)
         feeder = Feeder(reached, job.data, job.recipe_for or (), self._team)
-        stepper = yield from Stepper.placed(reached, feeder)
+        rules = rules_in(job.identity.configuration)
+        validator = Validator(rules, reached, job.validation_data, self._team) if rules else None
+        stepper = yield from Stepper.placed(reached, feeder, validator, job.start.recipes)
         if self.keeper:
             session = {**(yield from Describe()), "workers": str(self._team.size)}
             yield from self.keeper.begin(found, reached, session)
@@ -159,7 +128,7 @@ class _Run:
         every = self._checkpoints.every if self._checkpoints else job.stop + 1
         while True:
             due = min(job.stop, (reached.step // every + 1) * every)
-            while len(stepper.losses) < due and not self._signal:
+            while len(stepper.losses) < due and not self._signal and not stepper.stopped_early:
                 yield from self._stretch(stepper, due, work_at)
             reached = yield from stepper.snapshot()
             if self.keeper or self._team.size > 1:
@@ -171,7 +140,7 @@ class _Run:
                 yield from Share(b"")  # a launcher ends all workers once the first has left
                 folder = str(self._checkpoints.folder)
                 yield from fail(Interrupted(self._signal, reached.step, folder))
-            if reached.step == job.stop:
+            if reached.step == job.stop or stepper.stopped_early:
                 return reached
 
     @program
@@ -193,9 +162,10 @@ class _Run:
         if isinstance(outcome, Failure) and not isinstance(outcome.failure(), NotFinite):
             yield from fail(outcome.failure())
         yield from self.agree(batches=stepper.feeder.data_digest)
+        losses, metrics = stepper.losses[first:], stepper.reported
         if self.keeper:
-            yield from self.keeper.note(first, stepper.losses[first:])
-        yield from ReportLosses(first, stepper.losses[first:], self._on_metrics)
+            yield from self.keeper.note(first, losses, metrics)
+        yield from ReportLosses(first, losses, _adding(metrics, self._on_metrics))
         if isinstance(outcome, Failure):
             yield from fail(outcome.failure())
 
@@ -217,3 +187,9 @@ class _Run:
             return None if self._signal else (yield from feeder.work_at(step))
 
         return lambda step: feeder.work_at(step) if step % period else unless_signalled(step)
+
+
+def _adding(metrics: Metrics, callback: MetricsCallback | None) -> MetricsCallback | None:
+    if callback is None or not metrics:
+        return callback
+    return lambda row: callback(row | metrics_at(row["step"], metrics))

@@ -90,7 +90,7 @@ class Feeder:
         self._choices.append(number)
         self._digests.append((step + 1, chained(self._digests[-1][1], batch.digest)))
         placed = yield from Place(batch.arrays)
-        return Work(work.graph, (*work.inputs, placed), work.faults, work.totals)
+        return Work(work.recipe, work.graph, (*work.inputs, placed), work.totals)
 
     @program
     def _number(self, step: int, batch: Batch) -> Steps[int, CaptureError]:
@@ -99,10 +99,15 @@ class Feeder:
             return self._choose[step]
         fresh = yield from self._choose(batch)
         keys = [recipe.key for recipe in self._recipes]
-        if fresh.key in keys:
-            return keys.index(fresh.key)
-        self._recipes.append(fresh)
-        return len(keys)
+        if fresh.key not in keys:
+            self._recipes.append(fresh)
+            return len(keys)
+        number = keys.index(fresh.key)
+        stored = self._recipes[number]
+        # Format 1 kept no metrics. A recipe of the same digest adds them, and nothing else.
+        if fresh.metrics and not stored.metrics and fresh.digest == stored.digest:
+            self._recipes[number] = fresh
+        return number
 
     @program
     def _prepare(self, kind: Hashable, number: int) -> Steps[tuple[int, Work], FeedError]:
@@ -123,7 +128,7 @@ class Feeder:
         # Data are taken a shard at a time, to bound the memory. Simulated shards go side by side.
         at_once = len(own) if self._data is None else 1
         if at_once == shards:
-            work = Work(in_one_graph(graph), tuple(inputs), recipe.faults)
+            work = Work(recipe, in_one_graph(graph), tuple(inputs))
         else:
             stages, firsts = staged(graph, at_once, team.size), []
             done, whole = multiplications(stages.block), multiplications(graph)
@@ -135,7 +140,7 @@ class Feeder:
             for first in own[::at_once]:
                 firsts.append((yield from Place({FIRST_SHARD: Array.of(first, DType.I32)})))
             totals = functools.partial(_totals, stages, firsts, team)
-            work = Work(stages.finish, tuple(inputs), recipe.faults, totals)
+            work = Work(recipe, stages.finish, tuple(inputs), totals)
         self._ready[kind] = number, work
         return number, work
 

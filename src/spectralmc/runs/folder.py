@@ -12,7 +12,7 @@ from returns.result import Failure
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Steps, attempt, fail, program, require
 from effects.storage import ListFolder, ReadFile
-from spectralmc.runs.checkpoint import FILES, RECORD, Checkpoint, checkpoint_from
+from spectralmc.runs.checkpoint import BEST_FILE, FILES, RECORD, Checkpoint, checkpoint_from
 from spectralmc.runs.encoding import Damaged
 
 RECEIPT = "receipt.json"
@@ -28,11 +28,6 @@ _CHECKPOINT = re.compile("step-([0-9]{10})")
 
 def checkpoint_path(folder: PurePath, step: int) -> PurePath:
     return folder / f"step-{step:010}"
-
-
-def metrics_lines(first_step: int, losses: Sequence[float]) -> bytes:
-    steps = enumerate(losses, first_step)
-    return "".join([f'{{"step": {step}, "loss": {loss!r}}}\n' for step, loss in steps]).encode()
 
 
 @program
@@ -76,9 +71,9 @@ def read_checkpoint(folder: PurePath, step: int) -> Steps[Checkpoint, ReadError]
     listed = yield from attempt(ListFolder(path))
     if isinstance(listed, Failure):
         return (yield from fail(Damaged(str(path), listed.failure().reason)))
-    yield from _require_no_links(path, listed.unwrap(), FILES)
-    files = {}
-    for name in FILES:
+    names, files = (*FILES, BEST_FILE), {}
+    yield from _require_no_links(path, listed.unwrap(), names)
+    for name in names:
         # A later format may lack the others, and its record will say so.
         if name == RECORD or name in listed.unwrap():
             files[name] = yield from read_bytes(path / name)

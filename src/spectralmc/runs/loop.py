@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Generic, TypeAlias, TypeVar, final
 
 from attrs import field, frozen
@@ -11,11 +11,12 @@ from returns.result import Failure
 
 from effects.arrays import Arrays
 from effects.compute import ComputeError, Fetch, Resident, TrainStep
-from effects.errors import Error, InvalidInput
+from effects.errors import Error
 from effects.graph import Graph
 from effects.program import Action, Steps, attempt, fail, program
 from effects.workers import TeamError, WorkerLost
-from spectralmc.runs.step import NOT_FINITE, RING, RINGS
+from spectralmc.runs.recipe import Recipe, reported_fault
+from spectralmc.runs.step import METRIC_RING, NOT_FINITE, RING, RINGS
 
 E = TypeVar("E")
 T_co = TypeVar("T_co", covariant=True)
@@ -24,15 +25,24 @@ T_co = TypeVar("T_co", covariant=True)
 @final
 @frozen(eq=False)
 class Work:
-    """One step: a graph from `training_step`, and what it reads beside the state."""
+    """One step: the graph that ends it, and what that reads beside the state."""
 
+    recipe: Recipe
     graph: Graph
     inputs: tuple[Resident, ...] = ()
-    faults: Sequence[InvalidInput] = ()
     totals: Callable[[tuple[Resident, ...]], Action[Resident, ComputeError | TeamError]] | None = (
         None
     )
     """For a step in stages: from the inputs and the state, one more input."""
+
+
+@final
+@frozen(eq=False)
+class Log:
+    """What the steps so far have reported. It grows."""
+
+    losses: list[float]
+    metrics: dict[str, dict[int, float]]
 
 
 @final
@@ -60,15 +70,15 @@ def advance(
     state: Resident,
     steps: range,
     work_at: Callable[[int], Action[Work | None, E]],
-    losses: list[float],
+    log: Log,
 ) -> Steps[Resident, E | StepError]:
-    """Take a ring of `steps` at most, from the state's own, and add to `losses`. None stops it."""
-    faults: dict[int, Sequence[InvalidInput]] = {}
+    """Take a ring of `steps` at most, from the state's own, and add to `log`. None stops it."""
+    taken: dict[int, Recipe] = {}
     for step in steps:
         found = yield from attempt(work_at(step))
         if isinstance(found, Failure):
-            if faults and not isinstance(found.failure(), WorkerLost):
-                yield from _read_rings(state, faults, losses)  # an earlier failure comes first
+            if taken and not isinstance(found.failure(), WorkerLost):
+                yield from _read_rings(state, taken, log)  # an earlier failure comes first
             return (yield from fail(found.failure()))
         work = found.unwrap()
         if work is None:
@@ -77,24 +87,23 @@ def advance(
         if work.totals is not None:
             inputs = (*inputs, (yield from work.totals((*inputs, state))))
         state = yield from TrainStep(work.graph, state, inputs)
-        faults[step] = work.faults
-    yield from _read_rings(state, faults, losses)
+        taken[step] = work.recipe
+    yield from _read_rings(state, taken, log)
     return state
 
 
 @program
-def _read_rings(
-    state: Resident, faults: dict[int, Sequence[InvalidInput]], losses: list[float]
-) -> Steps[None, StepError]:
-    """Add the losses of the steps in `faults` to `losses`, up to the first that went wrong."""
-    recent = yield from Fetch(state, RINGS)
-    recent_losses, recent_faults = (recent[ring].data.tolist() for ring in RINGS)
-    for step, possible in faults.items():
-        loss, code = recent_losses[step % RING], recent_faults[step % RING]
+def _read_rings(state: Resident, taken: dict[int, Recipe], log: Log) -> Steps[None, StepError]:
+    """Add the steps in `taken` to `log`, up to the first that went wrong."""
+    rings = (*RINGS, *(name for name in state.types if name.startswith(METRIC_RING)))
+    recent = {ring: each.data.tolist() for ring, each in (yield from Fetch(state, rings)).items()}
+    losses, faults = (recent[ring] for ring in RINGS)
+    for step, recipe in taken.items():
+        loss, code = losses[step % RING], faults[step % RING]
         if code == NOT_FINITE:
             yield from fail(NotFinite(step, loss, (yield from Fetch(state))))
         if code:
-            unnamed = InvalidInput("the graph", f"it reports fault {code}, which it does not list")
-            fault = dict(enumerate(possible, 1)).get(code, unnamed)
-            yield from fail(InvalidInput(f"step {step}, {fault.subject}", fault.reason))
-        losses.append(loss)
+            yield from fail(reported_fault(f"step {step}", code, recipe.faults))
+        log.losses.append(loss)
+        for name in recipe.metrics:
+            log.metrics.setdefault(name, {})[step] = recent[METRIC_RING + name][step % RING]

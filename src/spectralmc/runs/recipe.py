@@ -14,21 +14,46 @@ from effects.graph import Graph, GraphError
 from effects.graph.plain import from_plain, to_plain
 from effects.sharding.stages import shards_of
 from spectralmc.runs.encoding import Unreadable, bytes_array, digest_of_json
+from spectralmc.runs.step import METRIC_RING
+
+VALIDATES = "validation/"
+"""Before the key of a recipe for validation batches."""
 
 
 @final
 @frozen(eq=False)
 class Recipe:
     graph: Graph
-    """From `training_step`."""
+    """From `training_step`, unless it validates."""
     constants: Arrays = field(repr=False)
     faults: Sequence[InvalidInput]
     key: str
     """Says what it was made from, and stays the same if PyTorch changes a backward formula."""
 
+    @property
+    def validates(self) -> bool:
+        return self.key.startswith(VALIDATES)
+
+    @cached_property
+    def metrics(self) -> tuple[str, ...]:
+        rings = (name for name in self.graph.output_types if name.startswith(METRIC_RING))
+        return tuple(ring.removeprefix(METRIC_RING) for ring in rings)
+
     @cached_property
     def digest(self) -> str:
-        return digest_of_digests({"graph": self.graph.digest, "constants": digest(self.constants)})
+        """It leaves out the metrics: reporting on a step does not make it another step."""
+        graph = self.graph
+        if self.metrics:
+            outputs = graph.apply({})
+            graph = Graph.of({n: x for n, x in outputs.items() if not n.startswith(METRIC_RING)})
+        return digest_of_digests({"graph": graph.digest, "constants": digest(self.constants)})
+
+
+def reported_fault(where: str, code: int, faults: Sequence[InvalidInput]) -> InvalidInput:
+    """`code` counts from 1."""
+    unnamed = InvalidInput("the graph", f"it reports fault {code}, which it does not list")
+    fault = dict(enumerate(faults, 1)).get(code, unnamed)
+    return InvalidInput(f"{where}, {fault.subject}", fault.reason)
 
 
 def digest_of_recipes(recipes: Sequence[Recipe]) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from returns.result import Failure
 
 from effects.arrays import digest
-from effects.data import Load, LoadError, Source
+from effects.data import Load, Loader, LoadError, Source
 from effects.errors import InvalidInput
 from effects.process import Warn
 from effects.program import Steps, attempt, fail, program, require
@@ -18,6 +20,8 @@ from spectralmc.runs.snapshot import WEIGHTS, Snapshot, batch_mark, differing_te
 
 _BATCHES_LOOKED_AT = 16
 """Of those already taken, unless they are in a list: loading them all could take hours."""
+
+_BYTES_LOOKED_AT = 256 << 20
 
 
 @program
@@ -84,9 +88,33 @@ def _model_changes(found: Checkpoint, start: Snapshot) -> list[str]:
 
 @program
 def _data_changes(reached: Snapshot, data: Source) -> Steps[list[str], LoadError]:
-    stride = 1 if isinstance(data, list | tuple) else reached.step // _BATCHES_LOOKED_AT + 1
+    step = yield from first_other_batch(reached, data)
+    return [] if step is None else [f"the batch of step {step} differs"]
+
+
+@program
+def first_other_batch(
+    reached: Snapshot, data: Source, *, thorough: bool = False
+) -> Steps[int | None, LoadError]:
+    """A step that `reached` took on another batch than the one in `data`, if one is found.
+
+    Beside a few spread over the run, it looks at the first epoch if told to or if that is cheap.
+    """
     taken = range(reached.step)
-    for step in sorted({*taken[::stride], *taken[-1:]}):
-        if batch_mark((yield from Load(data, step)).digest) != int(reached.batches[step]):
-            return [f"the batch of step {step} differs"]
-    return []
+    stride = 1 if isinstance(data, list | tuple) else reached.step // _BATCHES_LOOKED_AT + 1
+    spread = {*taken[::stride], *taken[-1:]}
+    epoch = taken[: data.steps_per_epoch] if isinstance(data, Loader) else taken
+    room = _BYTES_LOOKED_AT if thorough or _holds_arrays(data) else 0
+    for step in sorted(spread.union(epoch if room else ())):
+        if step in spread or room > 0:
+            batch = yield from Load(data, step)
+            if batch_mark(batch.digest) != int(reached.batches[step]):
+                return step
+            room -= sum(array.data.nbytes for array in batch.arrays.values())
+    return None
+
+
+def _holds_arrays(data: Source) -> bool:
+    if not isinstance(data, Loader):
+        return False
+    return isinstance(getattr(data.dataset, "tensors", data.dataset), tuple | Mapping)

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from effects.arrays import Array, Arrays, digest
 from effects.data import NO_DATA
 from spectralmc.runs.encoding import digest_of_json
+from spectralmc.runs.metrics import Metrics, stored_metrics
 from spectralmc.runs.recipe import Recipe, digest_of_recipes
 
 WEIGHTS = ("parameter/", "buffer/")
+VALIDATIONS = "validation/"
 _MARK_DIGITS = 8
 
 
@@ -37,6 +39,10 @@ class Snapshot:
     choices: NDArray[np.uint32] = field(factory=lambda: np.zeros(0, np.uint32), repr=False)
     """The number of each step's recipe."""
     data_digest: str = NO_DATA
+    metrics: Metrics = field(factory=dict, repr=False)
+    """Of the training steps. They decide nothing, and no link covers them."""
+    validations: Metrics = field(factory=dict, repr=False)
+    """Each under the step that it followed."""
 
     @property
     def step(self) -> int:
@@ -45,7 +51,12 @@ class Snapshot:
 
     @property
     def history(self) -> Arrays:
-        return {name: Array.of(getattr(self, name)) for name in ("losses", "batches", "choices")}
+        columns = {name: Array.of(getattr(self, name)) for name in ("losses", "batches", "choices")}
+        return {**columns, **stored_metrics(VALIDATIONS, self.validations)}
+
+    @property
+    def reported(self) -> Metrics:
+        return {**self.metrics, **self.validations}
 
 
 @final

@@ -24,6 +24,11 @@ RING = 256
 
 RINGS = ("recent/losses", "recent/faults")
 
+METRIC = "metric/"
+"""Before the scalar outputs that are only reported. Each gets a ring, `recent/metric/NAME`."""
+
+METRIC_RING = "recent/" + METRIC
+
 TABLE = "table/"
 """Before the outputs that are computed once, and then given to each step as inputs."""
 
@@ -36,16 +41,17 @@ def trained_names(outputs: Iterable[str]) -> list[str]:
     return [name.removeprefix("gradient/") for name in outputs if name.startswith("gradient/")]
 
 
-def empty_rings() -> dict[str, Array]:
+def empty_rings(metrics: Iterable[str]) -> dict[str, Array]:
     losses, faults = RINGS
     return {
+        **{METRIC_RING + name: Array.of(np.zeros(RING), DType.F64) for name in metrics},
         losses: Array.of(np.zeros(RING), DType.F64),
         faults: Array.of(np.zeros(RING), DType.I32),
     }
 
 
 def without_rings(state: Arrays) -> Arrays:
-    return {name: array for name, array in state.items() if name not in RINGS}
+    return {name: array for name, array in state.items() if not name.startswith("recent/")}
 
 
 def training_step(
@@ -55,7 +61,8 @@ def training_step(
 
     `state` leaves out the rings. Tables, and the parts of a split graph, stay outputs.
     """
-    state = {**state, **{name: ring.type for name, ring in empty_rings().items()}}
+    metrics = {n.removeprefix(METRIC): x for n, x in outputs.items() if n.startswith(METRIC)}
+    state = {**state, **{name: ring.type for name, ring in empty_rings(metrics).items()}}
     held = {name: ops.placeholder(name, each.dtype, each.shape) for name, each in state.items()}
     changed = {name: value for name, value in outputs.items() if name in state}
     gradients = {name: outputs[f"gradient/{name}"] for name in trained_names(outputs)}
@@ -80,7 +87,9 @@ def training_step(
     accepted = running & ops.equal(fault, 0)
     after = {name: ops.select(accepted, value, held[name]) for name, value in changed.items()}
     here = running & ops.equal(ops.iota(RING), position)
-    for ring, entry in zip(RINGS, (loss, fault), strict=True):
+    entries = dict(zip(RINGS, (loss, fault), strict=True))
+    entries |= {METRIC_RING + name: value for name, value in metrics.items()}
+    for ring, entry in entries.items():
         after[ring] = ops.select(here, entry.astype(held[ring].dtype), held[ring])
     return Graph.of(after | {n: x for n, x in outputs.items() if n.startswith((PART, TABLE))})
 

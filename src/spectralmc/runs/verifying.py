@@ -10,13 +10,12 @@ from typing import TypeAlias, final
 from attrs import evolve, frozen
 from returns.result import Failure, Success
 
-from effects.data import Preview, Source
+from effects.data import Load, LoadError, Preview, Source
 from effects.errors import InvalidInput
 from effects.process import ReportLosses
 from effects.program import Steps, attempt, fail, program
 from effects.workers import Team, WorkerLost
 from spectralmc.runs.checkpoint import RECORD, Checkpoint, Record
-from spectralmc.runs.driver import Stepper
 from spectralmc.runs.encoding import Damaged, sealed
 from spectralmc.runs.feeding import Feeder, FeedError
 from spectralmc.runs.folder import (
@@ -25,12 +24,15 @@ from spectralmc.runs.folder import (
     ReadError,
     checkpoint_path,
     kept_steps,
-    metrics_lines,
     read_bytes,
     read_checkpoint,
 )
 from spectralmc.runs.loop import NotFinite
-from spectralmc.runs.snapshot import Link, Snapshot, differing_tensors, first_difference
+from spectralmc.runs.metrics import first_differing, metrics_lines
+from spectralmc.runs.snapshot import Link, Snapshot, batch_mark, differing_tensors, first_difference
+from spectralmc.runs.stepper import Stepper
+from spectralmc.runs.validation import MARKS, SETTING, rules_in
+from spectralmc.runs.validator import Validator
 
 VerifyError: TypeAlias = ReadError | FeedError | WorkerLost
 
@@ -63,10 +65,12 @@ def verify(
     start: int | None = None,
     stop: int | None = None,
     replay: bool = True,
+    validation: Source | None = None,
 ) -> Steps[Verification, VerifyError]:
     """Check every file, and replay from the checkpoint at `start` to that at `stop`.
 
     By default those are the first and the last. A run of `fit` needs its `batches`, and no model.
+    If it was validated, it needs the batches of that too, as `validation`.
     """
     path = PurePath(folder)
     records, damage = yield from _audited(path)
@@ -85,11 +89,17 @@ def verify(
         needs = "needs its data: call spectralmc.verify(folder, batches), or check only the files"
         reason = f"a replay of this run {needs if batches is None else 'takes no batches'}"
         yield from fail(InvalidInput(str(path), reason))
-    if batches is not None:
-        yield from Preview(batches)
+    if (SETTING in last.identity.configuration) != (validation is not None):
+        needs = "needs its validation batches: call spectralmc.verify(..., validation=batches)"
+        reason = f"a replay of this run {needs if validation is None else 'takes no validation'}"
+        yield from fail(InvalidInput(str(path), reason))
+    for source in batches, validation:
+        if source is not None:
+            yield from Preview(source)
     links = {each.step: each for each in (*last.chain, *(r.chain[-1] for r in records.values()))}
     ends = (yield from read_checkpoint(path, start)), (yield from read_checkpoint(path, stop))
-    difference = yield from _replayed(*ends, links, batches)
+    difference = None if validation is None else (yield from _other_data(ends[0], validation))
+    difference = difference or (yield from _replayed(*ends, links, batches, validation or ()))
     return evolve(result, replayed=range(start, stop), difference=difference)
 
 
@@ -125,7 +135,7 @@ def _audited(folder: PurePath) -> Steps[tuple[dict[int, Record], list[Damaged]],
     receipts = [sealed(record.receipt()) for record in list(records.values())[-2:]]
     if isinstance(receipt, Success) and receipt.unwrap() not in receipts:
         damage.append(Damaged(str(folder / RECEIPT), "it is not that of the newest checkpoint"))
-    lines = metrics_lines(0, newest.snapshot.losses.tolist())
+    lines = metrics_lines(0, newest.snapshot.losses.tolist(), newest.snapshot.reported)
     if isinstance(metrics, Success) and not metrics.unwrap().startswith(lines):
         damage.append(Damaged(str(folder / METRICS), "it does not hold the checkpoints' losses"))
     return records, damage
@@ -139,19 +149,40 @@ def _follows(later: Checkpoint, earlier: Checkpoint) -> bool:
         and later.record.chain[: len(settled)] == settled
         and in_chain in ([], [earlier.record.chain[-1]])
         and first_difference(later.snapshot.losses, earlier.snapshot.losses) is None
+        and first_differing(later.snapshot.reported, earlier.snapshot.reported) is None
     )
 
 
 @program
+def _other_data(first: Checkpoint, validation: Source) -> Steps[str | None, LoadError]:
+    marks = first.snapshot.state[MARKS].data.tolist()
+    if len(validation) != len(marks):
+        return f"there are {len(validation)} validation batches, and there were {len(marks)}"
+    for number, mark in enumerate(marks):
+        if batch_mark((yield from Load(validation, number)).digest) != mark:
+            return f"validation batch {number} differs"
+    return None
+
+
+@program
 def _replayed(
-    first: Checkpoint, last: Checkpoint, links: Mapping[int, Link], batches: Source | None
+    first: Checkpoint,
+    last: Checkpoint,
+    links: Mapping[int, Link],
+    batches: Source | None,
+    validation: Source,
 ) -> Steps[str | None, VerifyError]:
     wanted, start = last.snapshot, evolve(first.snapshot, recipes=last.snapshot.recipes)
     feeder = Feeder(start, batches, wanted.choices.tolist(), Team())
-    stepper = yield from Stepper.placed(start, feeder)
+    rules = rules_in(first.record.identity.configuration)
+    validator = Validator(rules, start, validation, Team()) if rules else None
+    stepper = yield from Stepper.placed(start, feeder, validator)
     yield from ReportLosses(start.step, (), None)
     for due in sorted(step for step in links if start.step < step <= wanted.step):
         while (done := len(stepper.losses)) < due:
+            if stepper.stopped_early:
+                parting = _parting((yield from stepper.snapshot()), wanted)
+                return parting or f"patience runs out after {done} steps, and the run went on"
             outcome = yield from attempt(stepper.advance(due, feeder.work_at))
             if isinstance(outcome, Failure):
                 error = outcome.failure()
@@ -177,4 +208,12 @@ def _parting(reached: Snapshot, wanted: Snapshot) -> str | None:
         return f"the batch of step {batch} differs"
     if loss is not None:
         return f"the loss of step {loss} is {reached.losses[loss]}, and was {wanted.losses[loss]}"
+    if differing := first_differing(reached.reported, wanted.reported):
+        step, name = differing
+        now, then = (each.reported[name][step] for each in (reached, wanted))
+        return f"the {name} of step {step} is {now}, and was {then}"
+    for name, values in wanted.reported.items():
+        replayed = reached.reported.get(name, {})
+        if extra := [step for step in values if step < reached.step and step not in replayed]:
+            return f"step {extra[0]} gives no {name}, and had one"
     return None

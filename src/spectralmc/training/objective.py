@@ -21,15 +21,18 @@ class Objective:
     augment: Augmentation | None = None
 
     def __call__(self, model: Callable[..., object], inputs: Any, targets: Any) -> object:
-        if self.augment is not None:
-            pair = self.augment(inputs, targets)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise TypeError("`augment` must return a pair (inputs, targets)")
-            inputs, targets = pair
-        return self.loss_fn(_applied(model, inputs), targets)
+        inputs, targets = augmented(self.augment, inputs, targets)
+        return self.loss_fn(applied(model, inputs), targets)
 
 
-def _applied(model: Callable[..., object], inputs: Any) -> object:
+def augmented(augment: Augmentation | None, inputs: Any, targets: Any) -> tuple[Any, Any]:
+    pair = (inputs, targets) if augment is None else augment(inputs, targets)
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError("`augment` must return a pair (inputs, targets)")
+    return pair[0], pair[1]
+
+
+def applied(model: Callable[..., object], inputs: Any) -> object:
     """A dict or a tuple is spread over the arguments, unless the model can only take it whole."""
     if not isinstance(inputs, Mapping | tuple | list):
         return model(inputs)

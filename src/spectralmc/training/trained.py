@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from typing import Any, final
 
-from attrs import field, frozen
-from returns.result import Failure, Success
+from attrs import evolve, field, frozen
 
 from effects.arrays import Arrays, digest
 from effects.capture import Interface
-from effects.errors import InvalidInput
-from effects.program import Outcome
+from spectralmc.runs.metrics import metrics_at, rows
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
+from spectralmc.runs.validation import BEST, FOR_VALIDATION, Rules, Standing
+
+
+@final
+@frozen(eq=False, kw_only=True)
+class Best:
+    """The weights that did best in validation: those of the same run stopped after `steps`."""
+
+    state_dict: dict[str, Any] = field(repr=False)
+    digest: str
+    steps: int
+    metrics: dict[str, float]
+    """Of that validation."""
 
 
 @final
@@ -27,31 +38,48 @@ class Trained:
     """Of the batches of those steps, in order."""
     state: Arrays = field(repr=False)
     """The parameters and buffers, the optimiser's tensors, `seed` and `step`."""
+    best: Best | None = field(repr=False)
+    """None until a validation has given a number."""
+    stopped_early: bool = field(repr=False)
+    _reached: Snapshot = field(repr=False)
+    _rules: Rules | None = field(repr=False)
 
     @property
     def steps(self) -> int:
         return len(self.losses)
 
+    @property
+    def metrics(self) -> tuple[dict[str, Any], ...]:
+        """For each step, what `on_metrics` is given."""
+        return tuple(rows(0, self.losses, self._reached.reported))
 
-def trained_from(snapshot: Snapshot, interface: Interface) -> Trained:
-    weights = named(snapshot.state, WEIGHTS)
+    @property
+    def validations(self) -> tuple[dict[str, Any], ...]:
+        """For each validation, its metrics and the `step` that it followed."""
+        results = self._reached.validations
+        steps = next(iter(results.values()), ())
+        return tuple({"step": step, **metrics_at(step, results)} for step in steps)
+
+
+def trained_from(snapshot: Snapshot, interface: Interface, rules: Rules | None) -> Trained:
+    weights, best = named(snapshot.state, WEIGHTS), None
+    standing = Standing(rules, snapshot.validations) if rules else None
+    if standing and standing.best is not None:
+        kept = {name: snapshot.state[BEST + name] for name in weights}
+        best = Best(
+            state_dict=interface.state_dict(kept),
+            digest=digest(kept),
+            steps=standing.best + 1,
+            metrics=metrics_at(standing.best, snapshot.validations),
+        )
     return Trained(
         state_dict=interface.state_dict(weights),
         losses=tuple(snapshot.losses.tolist()),
         digest=digest(weights),
         data_digest=snapshot.data_digest,
-        state=snapshot.state,
+        state={n: array for n, array in snapshot.state.items() if not n.startswith(FOR_VALIDATION)},
+        best=best,
+        stopped_early=standing is not None and standing.stopped,
+        reached=evolve(snapshot, recipes=()),
+        rules=rules,
     )
-
-
-def continued(fresh: Arrays, earlier: Arrays) -> Outcome[Arrays, InvalidInput]:
-    """The state of a run that has not begun, with an earlier run's tensors in their places."""
-    for name in sorted(fresh.keys() | earlier.keys()):
-        now, then = (state[name].type if name in state else "none" for state in (fresh, earlier))
-        if now != then:
-            reason = f"it holds {then} as {name}, and this model and optimiser need {now}"
-            return Failure(InvalidInput("start", reason))
-    if earlier["seed"].data != fresh["seed"].data:
-        reason = f"its seed was {earlier['seed'].data}, and this run's is {fresh['seed'].data}"
-        return Failure(InvalidInput("start", reason))
-    return Success({**fresh, **earlier})
