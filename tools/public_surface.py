@@ -28,7 +28,7 @@ UNNAMED_RESULTS = {
 
 ONLY_RECEIVED = {
     *(name for names in UNNAMED_RESULTS.values() for name in names),
-    *("Program", "Resident", "Trained", "Calibration", "Estimates", "Pricer", "Sde"),
+    *("Compiled", "Program", "Resident", "Trained", "Calibration", "Estimates", "Pricer", "Sde"),
     *("Completion", "Model", "Scores", "Turn", "Aligned", "Staged"),
 }
 """Their constructors are private."""

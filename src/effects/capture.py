@@ -7,7 +7,8 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, final
 
 from attrs import field, frozen
 
-from effects.arrays import Arrays
+from effects.arrays import Array, Arrays
+from effects.compute import GpuArray
 from effects.errors import Error, InvalidInput
 from effects.graph import Graph
 from effects.program import Effect, Outcome
@@ -59,8 +60,8 @@ class Interface(Protocol):
     ) -> Outcome[Bound, InvalidInput]:
         """The tensors among the arguments, under their names as inputs."""
 
-    def results(self, outputs: Arrays) -> Any:
-        """What the function returns, given the graph's outputs."""
+    def results(self, outputs: Mapping[str, Array | GpuArray], *, fresh: bool = False) -> Any:
+        """What the function returns, given the graph's outputs. `fresh` ones need no copy."""
 
     def state_dict(self, state: Arrays) -> dict[str, Any]:
         """The module's `state_dict`, given its parameters and buffers."""

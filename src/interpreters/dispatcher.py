@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, final
 
 from effects.arrays import Arrays
@@ -74,12 +73,13 @@ class Dispatcher:
 
     def close(self) -> None:
         """End the threads and processes that load data, and give back links, locks and signals."""
-        with ExitStack() as each_in_turn:
-            each_in_turn.callback(self._process.release)
-            each_in_turn.callback(self._locks.release)
-            each_in_turn.callback(self._workers.close)
+        try:
             if self._feeds is not None:
                 self._feeds.close()
+        finally:  # waiting for a loader can take long, and so meet a second Ctrl-C
+            self._workers.close()
+            self._locks.release()
+            self._process.release()
 
     def perform(self, effect: AnyEffect) -> Reply:
         tensors = self._tensors

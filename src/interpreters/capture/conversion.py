@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import weakref
+
+import numpy as np
 import torch
 
 from effects.arrays import Array
+from effects.compute import GpuArray
+from effects.devices import Cuda, Gpu, Rocm
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
 from interpreters.refusal import Refusal
@@ -15,6 +21,8 @@ ELEMENT_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()} | {
     torch.complex128: DType.F64,
 }
 """For a complex type, the type of each part."""
+
+_SOURCES: weakref.WeakKeyDictionary[Array, weakref.ref[torch.Tensor]] = weakref.WeakKeyDictionary()
 
 
 def is_representable(tensor: torch.Tensor) -> bool:
@@ -41,22 +49,49 @@ def _require_elements(tensor: torch.Tensor, name: str) -> None:
         raise Refusal(InvalidInput(name, f"{layout} tensors of {tensor.dtype} are not supported"))
 
 
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    plain = tensor.resolve_conj().resolve_neg()
+    return torch.view_as_real(plain) if plain.is_complex() else plain
+
+
 def array_of(tensor: torch.Tensor, name: str) -> Array:
     """The tensor's elements, in the same memory if that is the host's."""
     _require_elements(tensor, name)
-    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
-    if plain.is_complex():
-        plain = torch.view_as_real(plain)
+    plain = _plain(tensor.detach().cpu())
     if plain.dtype is torch.bfloat16:
         plain = plain.view(torch.uint16)
-    return Array(ELEMENT_TYPES[tensor.dtype], plain.numpy())
+    array = Array(ELEMENT_TYPES[tensor.dtype], plain.numpy())
+    _SOURCES[array] = weakref.ref(tensor)
+    return array
 
 
-def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    """A tensor with memory of its own, since an array may be one small part of a large block."""
-    tensor = torch.from_numpy(array.data.copy(order="C"))
+def source_of(array: Array) -> torch.Tensor | None:
+    """The tensor that `array_of` was given, if it still lives."""
+    source = _SOURCES.get(array)
+    return source() if source else None
+
+
+def gpu_of(tensor: torch.Tensor) -> Gpu | None:
+    return (Rocm if torch.version.hip else Cuda)(tensor.device.index) if tensor.is_cuda else None
+
+
+def gpu_array_of(tensor: torch.Tensor, gpu: Gpu, name: str) -> GpuArray:
+    return GpuArray(gpu, held_type(tensor, name), _plain(tensor.detach()))
+
+
+def tensor_of(array: Array | GpuArray, dtype: torch.dtype, *, fresh: bool = False) -> torch.Tensor:
+    """A tensor with memory of its own. `fresh` says that nothing else will use the array."""
+    if isinstance(array, GpuArray):
+        assert isinstance(array.data, torch.Tensor)
+        tensor = array.data.view(TORCH_TYPES[array.type.dtype])
+    else:
+        # A small part of a large block is copied, or it would keep the whole alive.
+        data = array.data
+        block_bytes = data.base.nbytes if isinstance(data.base, np.ndarray) else math.inf
+        kept = fresh and 2 * data.nbytes >= block_bytes
+        tensor = torch.from_numpy(data if kept else data.copy(order="C"))
     if not dtype.is_complex:
         return tensor.view(dtype)
     if tensor.numel() == 0:
-        return torch.empty(tensor.shape[:-1], dtype=dtype)
+        return torch.empty(tensor.shape[:-1], dtype=dtype, device=tensor.device)
     return torch.view_as_complex(tensor)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, final
 
 import numpy as np
 import torch
 from attrs import frozen
+from torch._subclasses.fake_tensor import FakeTensor
 
 from effects.arrays import Array, Arrays
 from effects.capture import Bound
+from effects.compute import GpuArray
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from effects.program import Outcome
-from interpreters.capture.conversion import TORCH_TYPES, array_of, held_type, tensor_of
+from interpreters.capture.conversion import (
+    TORCH_TYPES,
+    array_of,
+    gpu_array_of,
+    gpu_of,
+    held_type,
+    tensor_of,
+)
 from interpreters.capture.structure import Replacement
 from interpreters.refusal import Refusal, answered
 
@@ -65,11 +73,11 @@ class TorchInterface:
     ) -> Outcome[Bound, InvalidInput]:
         return answered(lambda: _bound(arguments, keywords), InvalidInput)
 
-    def results(self, outputs: Arrays) -> Any:
-        return _filled(self.returned, outputs)
+    def results(self, outputs: Mapping[str, Array | GpuArray], *, fresh: bool = False) -> Any:
+        return _filled(self.returned, outputs, fresh=fresh)
 
     def state_dict(self, state: Arrays) -> dict[str, Any]:
-        filled: dict[str, Any] = _filled(copy.copy(self.saved), state)
+        filled: dict[str, Any] = _filled(copy.copy(self.saved), state, fresh=False)
         return filled
 
     def saved_names(self) -> dict[str, tuple[str, bool]]:
@@ -77,22 +85,53 @@ class TorchInterface:
         return {key: (slot.name, slot.dtype.is_complex) for key, slot in slots.items()}
 
 
+def _taken_apart(
+    arguments: tuple[object, ...], keywords: Mapping[str, object]
+) -> tuple[Hashable, dict[str, object]]:
+    """All that a graph depends on in the arguments but their types, and the leaves by name."""
+    leaves = [*arguments, *keywords.values()]
+    outline: list[object] = list(keywords)
+    if any(type(each) is not torch.Tensor for each in leaves):  # a walk would slow a warm call
+        leaves = []
+        walk = Replacement(ARGUMENT_LEAVES, leaves.append)
+        walk((arguments, dict(keywords)))
+        outline = walk.outline
+    return tuple(outline), {f"argument/{n}": leaf for n, leaf in enumerate(leaves)}
+
+
 def _bound(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Bound:
-    arrays: dict[str, Array] = {}
-
-    def note(leaf: object) -> None:
-        name = f"argument/{len(arrays)}"
-        arrays[name], dtype = argument_array(leaf, name)
-        walk.outline.append((dtype, arrays[name].data.shape))
-
-    walk = Replacement(ARGUMENT_LEAVES, note)
-    walk((arguments, dict(keywords)))
-    return Bound(tuple(walk.outline), arrays)
+    outline, leaves = _taken_apart(arguments, keywords)
+    converted = {name: argument_array(leaf, name) for name, leaf in leaves.items()}
+    types = [(dtype, array.data.shape) for array, dtype in converted.values()]
+    return Bound((outline, *types), {name: array for name, (array, _) in converted.items()})
 
 
-def _filled(template: object, arrays: Arrays) -> Any:
-    @functools.cache  # so that tied weights come back tied
+def bound_in_place(
+    arguments: tuple[object, ...], keywords: Mapping[str, object]
+) -> tuple[Hashable, dict[str, Array | GpuArray]]:
+    """A signature and the arrays, as from `bind`, but a tensor on a GPU stays there."""
+    outline, leaves = _taken_apart(arguments, keywords)
+    signature: list[object] = [outline, torch.get_default_dtype()]
+    arrays: dict[str, Array | GpuArray] = {}
+    for name, leaf in leaves.items():
+        if isinstance(leaf, FakeTensor):
+            reason = "it is being captured, and holds no data: call the model itself there"
+            raise Refusal(InvalidInput(name, reason))
+        if isinstance(leaf, torch.Tensor) and (gpu := gpu_of(leaf)):
+            arrays[name], dtype = gpu_array_of(leaf, gpu, name), leaf.dtype
+        else:
+            arrays[name], dtype = argument_array(leaf, name)
+        differentiable = isinstance(leaf, torch.Tensor) and leaf.requires_grad and leaf.is_leaf
+        signature.append((dtype, arrays[name].type, differentiable))
+    return tuple(signature), arrays
+
+
+def _filled(template: object, arrays: Mapping[str, Array | GpuArray], *, fresh: bool) -> Any:
+    made: dict[Slot, torch.Tensor] = {}  # so that tied weights come back tied
+
     def tensor(slot: Slot) -> torch.Tensor:
-        return tensor_of(arrays[slot.name], slot.dtype)
+        if slot not in made:
+            made[slot] = tensor_of(arrays[slot.name], slot.dtype, fresh=fresh)
+        return made[slot]
 
-    return Replacement((Slot,), tensor)(template)
+    return tensor(template) if type(template) is Slot else Replacement((Slot,), tensor)(template)

@@ -40,13 +40,15 @@ def call(
 ) -> Steps[Any, CallError]:
     """`function(*args, **kwargs)`, with its tensors on the host. Nothing given is mutated."""
     start = yield from counters(seed)
-    captured = yield from Capture(function, args, keywords=kwargs, definitions=definitions or {})
+    captured = yield from Capture(
+        function, args, keywords=kwargs, definitions=definitions or {}, repeated=False
+    )
     bound = yield from require(captured.interface.bind(args, kwargs))
     given = {**captured.state, **bound.arrays, **start}
     needed = {name: given[name] for name in captured.graph.input_types}
     outputs = yield from evaluate(reporting_faults(captured.graph), needed)
     yield from require_no_fault(outputs, captured.faults)
-    return captured.interface.results(outputs)
+    return captured.interface.results(outputs, fresh=True)
 
 
 def reporting_faults(graph: Graph) -> Graph:

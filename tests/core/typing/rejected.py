@@ -89,3 +89,18 @@ def uses_a_result_unchecked() -> None:
 
 def takes_a_device_for_a_placement(tensors: smc.Resident) -> object:
     return smc.Transfer(tensors, smc.Cpu())  # type: ignore[arg-type]
+
+
+def scaled(text: str, *, times: int = 1) -> list[str]:
+    return [text] * times
+
+
+def calls_a_compiled_function_wrongly(session: smc.Session) -> None:
+    forward = smc.compile(scaled, session)
+    assert_type(smc.unwrap(forward("right", times=2)), list[str])
+    forward(3)  # type: ignore[arg-type]
+    forward("a", seed=1)  # type: ignore[call-arg]
+    forward("a").append("b")  # type: ignore[union-attr]
+    smc.compile(scaled, "cpu")  # type: ignore[arg-type]
+    assert_type(smc.unwrap(session.run(round_trip({}))), Arrays)
+    session.run(round_trip)  # type: ignore[arg-type]
