@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from effects.graph import primitives as p
 from effects.graph.elementwise import is_nan, select
 from effects.graph.primitives import Pointwise
-from effects.graph.shaping import axis_number, broadcast, coordinate, move_axis, reshape
+from effects.graph.shaping import axis_number, broadcast, coordinate, index_type, move_axis, reshape
 from effects.graph.types import DType
 from effects.graph.value import Operand, Value, apply, constant
 
@@ -44,7 +44,10 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Operand = 0) -> Value
     shape = tuple(extent + sum(width) for extent, width in zip(x.shape, widths, strict=True))
     if x.type.count == 0:
         return broadcast(fill if isinstance(fill, Value) else constant(fill, x.dtype), shape)
-    indices = [coordinate(shape, axis) - before for axis, (before, _) in enumerate(widths)]
+    indices = [
+        coordinate(shape, axis, index_type(x.shape[axis] + abs(before) + abs(after))) - before
+        for axis, (before, after) in enumerate(widths)
+    ]
     inside = constant(True, DType.BOOL)
     for index, extent, width in zip(indices, x.shape, widths, strict=True):
         if max(width) > 0:

@@ -27,15 +27,20 @@ def axis_number(x: Value, axis: int) -> int:
     return axis % rank
 
 
-def iota(count: int, dtype: DType = DType.I32) -> Value:
-    """0, 1, ..., count - 1."""
-    wide = dtype is DType.I64 or count >= 1 << 31
-    return apply(p.Iota(DType.I64 if wide else DType.I32, count)).astype(dtype)
+def index_type(largest: int) -> DType:
+    """The narrower type in which arithmetic on positions can reach `largest`."""
+    return DType.I32 if largest < 1 << 31 else DType.I64
 
 
-def coordinate(shape: Shape, axis: int) -> Value:
+def iota(count: int, dtype: DType | None = None) -> Value:
+    """0, 1, ..., count - 1; by default in the `index_type` of `count`."""
+    made = dtype if dtype is DType.I64 else index_type(count)
+    return apply(p.Iota(made, count)).astype(dtype or made)
+
+
+def coordinate(shape: Shape, axis: int, dtype: DType | None = None) -> Value:
     """Each element's position along `axis`, in a form that broadcasts against `shape`."""
-    return reshape(iota(shape[axis]), (shape[axis],) + (1,) * (~axis % len(shape)))
+    return reshape(iota(shape[axis], dtype), (shape[axis],) + (1,) * (~axis % len(shape)))
 
 
 def full(shape: Shape, number: float, dtype: DType) -> Value:

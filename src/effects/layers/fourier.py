@@ -23,7 +23,7 @@ def fourier(x: Number, axis: int, *, inverse: bool = False) -> Complex:
 
 def inverse_real(half: Complex, axis: int, length: int) -> Value:
     """The real signal whose spectrum begins with `half`, times `length`."""
-    frequency = ops.iota(length)
+    frequency = ops.iota(length, ops.index_type(2 * length))
     mirrored = ops.minimum(frequency, length - frequency)
     whole = each_part(lambda part: ops.take(ops.move_axis(part, axis, -1), mirrored, -1), half)
     imag = ops.select(frequency > mirrored, whole.imag, -whole.imag)
@@ -43,7 +43,8 @@ def _roots(powers: Value, order: int, dtype: DType) -> Complex:
 
 
 def _products(rows: int, columns: int) -> Value:
-    return ops.coordinate((rows, columns), 0) * ops.coordinate((rows, columns), 1)
+    shape, dtype = (rows, columns), ops.index_type(rows * columns)
+    return ops.coordinate(shape, 0, dtype) * ops.coordinate(shape, 1, dtype)
 
 
 def _transformed(x: Number) -> Complex:

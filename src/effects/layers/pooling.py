@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from effects.graph import DType, Shape, Value, ops
+from effects.graph import Shape, Value, ops
 from effects.graph.primitives import Pointwise, identity
 from effects.layers.windows import (
     Place,
@@ -15,6 +15,7 @@ from effects.layers.windows import (
     gathered,
     in_order,
     joined,
+    position_type,
     sum_over_covering,
     trailing_coordinates,
     unfolded,
@@ -32,7 +33,7 @@ def _whole_shape(pooled: Value, axes: Sequence[Windows]) -> Shape:
 def _members(x: Value, axes: Sequence[Windows]) -> Callable[..., tuple[Value, Value, Value]]:
     """Given slots, gives of each window: that element, its position, and whether there is one."""
     shape = _pooled_shape(x, axes)
-    windows = trailing_coordinates(shape, len(axes))
+    windows = trailing_coordinates(shape, axes)
     sliding = [axis for axis in axes if isinstance(axis, Sliding)]
     taps = unfolded(x, sliding) if len(sliding) == len(axes) else None
 
@@ -62,29 +63,30 @@ def _flat(positions: Sequence[Value], axes: Sequence[Windows]) -> Value:
 
 
 def max_pool(x: Value, axes: Sequence[Windows]) -> tuple[Value, Value]:
-    """The first largest element, or the last NaN, and its int32 position in the pooled axes."""
+    """The first largest element, or the last NaN, and its position in the pooled axes."""
     shape = _pooled_shape(x, axes)
 
     member = _members(x, axes)
-    extents = [axis.size for axis in axes]
+    extents, positions = [axis.size for axis in axes], position_type(axes)
 
     def larger(slots: Sequence[Slot], best: Value) -> Value:
         element, _, present = member(*slots)
         return ops.select(present & ((element > best) | ops.is_nan(element)), element, best)
 
-    best = in_order(extents, ops.full(shape, identity(Pointwise.MAXIMUM, x.dtype), x.dtype), larger)
+    lowest = ops.full(shape, identity(Pointwise.MAXIMUM, x.dtype), x.dtype)
+    best = in_order(extents, lowest, larger, positions)
 
     def earlier(slots: Sequence[Slot], where: Value) -> Value:
         element, position, present = member(*slots)
         wins = (ops.equal(element, best) & (where < 0)) | ops.is_nan(element)
         return ops.select(present & wins, position, where)
 
-    return best, in_order(extents, ops.full(shape, -1, DType.I32), earlier)
+    return best, in_order(extents, ops.full(shape, -1, positions), earlier, positions)
 
 
 def max_pool_gradient(gradient: Value, where: Value, axes: Sequence[Windows]) -> Value:
     shape = _whole_shape(gradient, axes)
-    own = _flat(trailing_coordinates(shape, len(axes)), axes)
+    own = _flat(trailing_coordinates(shape, axes), axes)
 
     def term(windows: Sequence[Value]) -> Value:
         chosen = ops.equal(gathered(where, shape, windows), own)
@@ -101,7 +103,9 @@ def sum_pool(x: Value, axes: Sequence[Windows]) -> Value:
         element, _, present = member(*slots)
         return total + ops.select(present, element, 0)
 
-    return in_order([axis.size for axis in axes], ops.full(shape, 0, x.dtype), add)
+    return in_order(
+        [axis.size for axis in axes], ops.full(shape, 0, x.dtype), add, position_type(axes)
+    )
 
 
 def sum_pool_gradient(gradient: Value, axes: Sequence[Windows]) -> Value:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from effects.graph import DType, Value, ops
+from effects.graph import Value, ops
 from effects.layers.windows import gathered
 
 
 def search_sorted(ascending: Value, wanted: Value, *, after_equals: bool) -> Value:
-    """The int32 positions at which `wanted` would go into the last axis of `ascending`.
+    """The positions at which `wanted` would go into the last axis of `ascending`.
 
     If `ascending` has leading axes, `wanted` has the same ones. NaN goes at the end.
     """
@@ -19,7 +19,7 @@ def search_sorted(ascending: Value, wanted: Value, *, after_equals: bool) -> Val
         goes_before = (element > wanted if after_equals else element >= wanted) | (low >= high)
         return [ops.select(goes_before, low, middle + 1), ops.select(goes_before, middle, high)]
 
-    ends = [ops.full(wanted.shape, end, DType.I32) for end in (0, length)]
+    ends = [ops.full(wanted.shape, end, ops.index_type(length)) for end in (0, length)]
     return ops.loop(length.bit_length(), ends, halve)[0]
 
 

@@ -108,7 +108,7 @@ class Adaptive:
         wide = DType.I32 if self.length * (self.count + 1) < 1 << 30 else DType.I64
         start = window.astype(wide) * self.length
         end = start + (self.length + self.count - 1)
-        return (start / self.count).astype(DType.I32), (end / self.count).astype(DType.I32)
+        return (start / self.count).astype(window.dtype), (end / self.count).astype(window.dtype)
 
     def element(self, window: Value, slot: Slot) -> Place:
         start, end = self.bounds(window)
@@ -143,7 +143,7 @@ def unfolded(x: Value, axes: Sequence[Sliding]) -> Value:
 def folded(taps: Value, axes: Sequence[Sliding]) -> Value:
     """The transpose of `unfolded`: each element is the sum of the taps on it."""
     shape = (*taps.shape[: -2 * len(axes)], *(axis.length for axis in axes))
-    elements = trailing_coordinates(shape, len(axes))
+    elements = trailing_coordinates(shape, axes)
 
     def term(windows: Sequence[Value]) -> Value:
         which = [a.tap(w, e) for a, w, e in zip(axes, windows, elements, strict=True)]
@@ -152,8 +152,13 @@ def folded(taps: Value, axes: Sequence[Sliding]) -> Value:
     return sum_over_covering(shape, taps.dtype, axes, term)
 
 
-def trailing_coordinates(shape: Shape, rank: int) -> list[Value]:
-    return [ops.coordinate(shape, axis) for axis in range(-rank, 0)]
+def position_type(axes: Sequence[Windows]) -> DType:
+    """It holds a position in all of the axes together, with room for their padding."""
+    return ops.index_type(2 * math.prod(max(axis.length, axis.count) for axis in axes))
+
+
+def trailing_coordinates(shape: Shape, axes: Sequence[Windows]) -> list[Value]:
+    return [ops.coordinate(shape, axis, position_type(axes)) for axis in range(-len(axes), 0)]
 
 
 def gathered(source: Value, shape: Shape, positions: Sequence[Value]) -> Value:
@@ -163,7 +168,10 @@ def gathered(source: Value, shape: Shape, positions: Sequence[Value]) -> Value:
 
 
 def in_order(
-    extents: Sequence[int], start: Value, body: Callable[[Sequence[Slot], Value], Value]
+    extents: Sequence[int],
+    start: Value,
+    body: Callable[[Sequence[Slot], Value], Value],
+    slot_type: DType = DType.I32,
 ) -> Value:
     """Apply `body(slots, carried)` for every tuple of slots, in row-major order."""
     if math.prod(extents) <= _UNROLLED:
@@ -173,6 +181,7 @@ def in_order(
     divisors = list(zip(row_major_strides(tuple(extents)), extents, strict=True))
 
     def step(number: Value, carried: Value) -> list[Value]:
+        number = number.astype(slot_type)
         return [body([ops.remainder(number / unit, extent) for unit, extent in divisors], carried)]
 
     return ops.loop(math.prod(extents), [start], step)[0]
@@ -189,7 +198,7 @@ def sum_over_covering(
     shape: Shape, dtype: DType, axes: Sequence[Windows], term: Callable[[Sequence[Value]], Value]
 ) -> Value:
     """For each element, the sum from +0 of `term(window)` over the windows that cover it."""
-    elements = trailing_coordinates(shape, len(axes))
+    elements = trailing_coordinates(shape, axes)
 
     def add(slots: Sequence[Slot], total: Value) -> Value:
         windows, present = joined(
@@ -197,4 +206,6 @@ def sum_over_covering(
         )
         return total + ops.select(present, term(windows), 0)
 
-    return in_order([axis.overlap for axis in axes], ops.full(shape, 0, dtype), add)
+    return in_order(
+        [axis.overlap for axis in axes], ops.full(shape, 0, dtype), add, position_type(axes)
+    )

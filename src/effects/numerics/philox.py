@@ -90,8 +90,9 @@ def random_bits(key: Key, shape: Sequence[int], offset: int | Value = 0) -> Valu
     words = ops.stack(philox((low, high, third, fourth), (key_low, key_high)), -1)
     words = ops.reshape(words, (4 * blocks,))
     if isinstance(offset, Value):
+        dtype = ops.index_type(4 * blocks)
         return ops.reshape(
-            ops.gather(words, ops.iota(count) + (offset & 3).astype(DType.I32)), shape
+            ops.gather(words, ops.iota(count, dtype) + (offset & 3).astype(dtype)), shape
         )
     return ops.reshape(ops.narrow(words, 0, skipped, count), shape)
 

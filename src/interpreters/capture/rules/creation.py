@@ -17,7 +17,7 @@ def _arange(call: Call, start: float, _end: float, step: float = 1) -> Value:
     whole = call.dtype.is_integer or (isinstance(start, int) and isinstance(step, int))
     dtype = DType.I64 if whole else DType.F64
     if (start, step) == (0, 1):
-        return ops.iota(count, DType.I64 if call.dtype is DType.I64 else DType.I32)
+        return ops.iota(count, DType.I64 if call.dtype is DType.I64 else None)
     return ops.iota(count, dtype) * number(step, dtype) + number(start, dtype)
 
 
@@ -71,7 +71,8 @@ def _triangle_indices(indices: Callable[..., ArrayLike]) -> Callable[..., Value]
 
 
 def _eye(call: Call, *_: int) -> Value:
-    return ops.equal(ops.coordinate(call.shape, 0), ops.coordinate(call.shape, 1))
+    dtype = ops.index_type(max(call.shape))
+    return ops.equal(*(ops.coordinate(call.shape, axis, dtype) for axis in (0, 1)))
 
 
 RULES = table(

@@ -101,8 +101,8 @@ def _reduced(
     result = write(base, new, fold)
     if reduce != "mean":
         return result
-    start = ops.full(base.shape, include_self, DType.I32)
-    counts = write(start, ops.constant(1, DType.I32), Pointwise.ADD)
+    start = ops.full(base.shape, include_self, ops.index_type(new.type.count + 1))
+    counts = write(start, ops.constant(1, start.dtype), Pointwise.ADD)
     divisor = ops.maximum(counts, 1).astype(result.dtype)
     return result / divisor if result.dtype.is_float else floor_divide(result, divisor)
 
@@ -186,17 +186,22 @@ def _index_put(
     return ops.transpose(ops.reshape(written, together.shape), back)
 
 
+def _counted(chosen: Value) -> Value:
+    return ops.scan(Pointwise.ADD, chosen.astype(ops.index_type(chosen.type.count)), 0)
+
+
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     chosen = ops.reshape(ops.broadcast(mask, call.shape), (-1,))
-    counts = ops.scan(Pointwise.ADD, chosen.astype(DType.I32), 0)
-    call.require(counts <= source.type.count, "the mask chooses more elements than the source has")
+    counts = _counted(chosen)
+    supplied = min(source.type.count, counts.dtype.integer_range[1])
+    call.require(counts <= supplied, "the mask chooses more elements than the source has")
     supply = ops.pad(ops.reshape(source, (-1,)), [(1, 0)])
     return ops.select(mask, ops.reshape(ops.take(supply, counts), call.shape), x)
 
 
 def _masked_scatter_backward(call: Call, gradient: Value, mask: Value, shape: Shape) -> Value:
     chosen = ops.reshape(ops.broadcast(mask, gradient.shape), (-1,))
-    index = ops.select(chosen, ops.scan(Pointwise.ADD, chosen.astype(DType.I32), 0) - 1, -1)
+    index = ops.select(chosen, _counted(chosen) - 1, -1)
     return _rows_writer(index, 0)(ops.full((math.prod(shape),), 0, gradient.dtype), gradient, None)
 
 
@@ -212,7 +217,8 @@ def _embedding_backward(call: Call, gradient: Value, index: Value, *settings: An
     total = add(ops.full(call.shape, 0, call.dtype), gradient, Pointwise.ADD)
     if not by_frequency:
         return total
-    counts = add(ops.full((rows, 1), 0, DType.I32), ops.constant(1, DType.I32), Pointwise.ADD)
+    counting = ops.index_type(index.type.count)
+    counts = add(ops.full((rows, 1), 0, counting), ops.constant(1, counting), Pointwise.ADD)
     return total / ops.maximum(counts, 1).astype(total.dtype)
 
 

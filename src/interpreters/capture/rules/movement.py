@@ -23,7 +23,8 @@ def _roll(call: Call, x: Value, shifts: Sequence[int], axes: Sequence[int]) -> V
         x, axes = ops.reshape(x, (-1,)), [0]
     for shift, axis in zip(shifts, axes, strict=True):
         extent = x.shape[axis]
-        x = ops.take(x, ops.remainder(ops.iota(extent) + -shift % extent, extent), axis)
+        positions = ops.iota(extent, ops.index_type(2 * extent))
+        x = ops.take(x, ops.remainder(positions + -shift % extent, extent), axis)
     return x
 
 
@@ -43,7 +44,8 @@ def padding_widths(x: Value, pads: Sequence[int]) -> list[tuple[int, int]]:
 
 def _triangle(keeps: Callable[[Value, int], Value]) -> Callable[..., Value]:
     def rule(_: Call, x: Value, diagonal: int) -> Value:
-        above = ops.coordinate(x.shape, -1) - ops.coordinate(x.shape, -2)
+        dtype = ops.index_type(max(x.shape[-2:]))
+        above = ops.coordinate(x.shape, -1, dtype) - ops.coordinate(x.shape, -2, dtype)
         return ops.select(keeps(above, max(-x.shape[-2], min(diagonal, x.shape[-1]))), x, 0)
 
     return rule

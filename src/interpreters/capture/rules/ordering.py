@@ -37,11 +37,12 @@ def _median(skips_nan: bool) -> Callable[..., object]:
         x, axis = (ops.reshape(x, (-1,)), 0) if axis is None else (with_axis(x), axis)
         if not x.type.count:
             return number(math.nan, call.dtype)
-        numbers = ops.reduce_sum((~ops.is_nan(x)).astype(DType.I32), axis, keepdims=True)
+        order = ops.argsort(x, axis)
+        numbers = ops.reduce_sum((~ops.is_nan(x)).astype(order.dtype), axis, keepdims=True)
         rank = (numbers - 1) / 2
         if not skips_nan:
             rank = ops.select(numbers < x.shape[axis], numbers, rank)
-        where = ops.take_along(ops.argsort(x, axis), rank, axis)
+        where = ops.take_along(order, rank, axis)
         return [ops.take_along(x, where, axis), where][: len(call.results)]
 
     return rule

@@ -128,10 +128,10 @@ def common_type(*operands: Value | float) -> DType:
     return DType.F32 if any(isinstance(each, float) for each in operands) else DType.I64
 
 
-def narrowed(index: Value) -> Value:
-    """An int64 index as int32. If it was widened from that, the wide copy need never be stored."""
-    was_widened = isinstance(index.primitive, Convert) and index.operands[0].dtype is DType.I32
-    return index.operands[0] if was_widened else index.astype(DType.I32)
+def narrowed(index: Value, dtype: DType) -> Value:
+    """An int64 index in `dtype`. If it was widened from that, the wide copy is never stored."""
+    was_widened = isinstance(index.primitive, Convert) and index.operands[0].dtype is dtype
+    return index.operands[0] if was_widened else index.astype(dtype)
 
 
 def with_axis(x: Value) -> Value:

@@ -14,7 +14,14 @@ from effects.graph import DType, GraphError, Shape, Value, ops
 from effects.graph.operations import Geometry
 from effects.layers import pooling, resampling
 from effects.layers.resampling import Resize, Taps, resample
-from effects.layers.windows import Adaptive, Sliding, folded, trailing_coordinates, unfolded
+from effects.layers.windows import (
+    Adaptive,
+    Sliding,
+    folded,
+    position_type,
+    trailing_coordinates,
+    unfolded,
+)
 from interpreters.capture.rules.movement import padding_widths
 from interpreters.capture.rules.rule import Call, Kind, NotSupported, narrowed, table
 
@@ -76,7 +83,7 @@ def _max_pool(rank: int, call: Call, x: Value, *settings: Any) -> tuple[Value, V
 
 def _max_pool_backward(rank: int, _: Call, gradient: Value, x: Value, *settings: Any) -> Value:
     axes = _sliding(rank, x.shape, gradient.shape, *settings[:4])
-    return pooling.max_pool_gradient(gradient, narrowed(settings[-1]), axes)
+    return pooling.max_pool_gradient(gradient, narrowed(settings[-1], position_type(axes)), axes)
 
 
 def _divisor(axes: Sequence[Sliding], with_padding: bool, override: int | None) -> Value | int:
@@ -84,7 +91,7 @@ def _divisor(axes: Sequence[Sliding], with_padding: bool, override: int | None) 
         return override
     divisor: Value | int = 1
     counts = tuple(axis.count for axis in axes)
-    for axis, window in zip(axes, trailing_coordinates(counts, len(axes)), strict=True):
+    for axis, window in zip(axes, trailing_coordinates(counts, axes), strict=True):
         low, high = (
             (-axis.padding, axis.length + axis.padding) if with_padding else (0, axis.length)
         )
@@ -118,7 +125,7 @@ def _adaptive(rank: int, whole: Shape, pooled: Shape) -> list[Adaptive]:
 
 
 def _areas(axes: Sequence[Adaptive]) -> Value:
-    windows = trailing_coordinates(tuple(axis.count for axis in axes), len(axes))
+    windows = trailing_coordinates(tuple(axis.count for axis in axes), axes)
     bounds = [axis.bounds(window) for axis, window in zip(axes, windows, strict=True)]
     return functools.reduce(Value.__mul__, [end - start for start, end in bounds])
 
@@ -139,7 +146,7 @@ def _adaptive_max(rank: int, call: Call, x: Value, _: object) -> tuple[Value, Va
 
 def _adaptive_max_backward(rank: int, _: Call, gradient: Value, x: Value, where: Value) -> Value:
     axes = _adaptive(rank, x.shape, gradient.shape)
-    return pooling.max_pool_gradient(gradient, narrowed(where), axes)
+    return pooling.max_pool_gradient(gradient, narrowed(where, position_type(axes)), axes)
 
 
 def _image_windows(image: Shape, size: Setting, *settings: Sequence[int]) -> list[Sliding]:
@@ -175,8 +182,14 @@ def _resampled(x: Value, taps: Sequence[Taps]) -> Value:
     return x
 
 
+def _require_tabulable(*shapes: Shape) -> None:
+    if max(extent for shape in shapes for extent in shape) >= 1 << 31:
+        raise NotSupported("an axis of 2^31 elements or more cannot be resized or padded this way")
+
+
 def _resizing(name: str, taps_of: Callable[[Resize], Taps]) -> dict[str, Function]:
     def taps(dtype: DType, whole: Shape, sized: Shape, settings: Sequence[Any]) -> list[Taps]:
+        _require_tabulable(whole[2:], sized[2:])
         rank = len(whole) - 2
         corners = len(settings) > rank and settings[0]
         if len(settings) > rank and not dtype.is_float:
@@ -197,6 +210,7 @@ def _resizing(name: str, taps_of: Callable[[Resize], Taps]) -> dict[str, Functio
 def _padding(name: str, taps_of: Callable[[int, int, int], Taps]) -> dict[str, Function]:
     def taps(x: Value, pads: Sequence[int]) -> list[Taps]:
         axes = list(zip(x.shape, padding_widths(x, pads), strict=True))[-(len(pads) // 2) :]
+        _require_tabulable(tuple(length + sum(map(abs, widths)) for length, widths in axes))
         return [taps_of(length, *widths) for length, widths in axes]
 
     return {
