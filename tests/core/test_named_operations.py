@@ -42,14 +42,56 @@ def test_a_captured_step_keeps_its_operations_whole():
             super().__init__()
             self.convolutions = nn.Sequential(nn.Conv1d(2, 4, 3), nn.Conv1d(4, 4, 2))
             self.linear = nn.Linear(3, 3)
+            self.recurrent = nn.GRU(3, 3)
 
         def forward(self, x):
-            x = self.linear(self.convolutions(x)).tanh()
+            x = self.recurrent(self.linear(self.convolutions(x)).tanh())[0]
             return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True).sum()
 
     graph = on_reference(smc.Capture(Model(), (torch.ones(2, 2, 6),), gradients=True)).graph
     assert operations_in(graph) == set(o.Operation.__args__) - {o.PagedAttention}
     assert not operations_in(graph.expanded())
+
+
+class Recurrent(nn.Module):
+    def __init__(self, layer, use):
+        super().__init__()
+        self.layer, self.use = layer, use
+
+    def forward(self, x):
+        return self.use(self.layer, x).square().sum()
+
+
+def twice_and_decayed(layer, x):
+    outputs, state = layer(x)
+    decay = sum(weight.square().sum() for weight in layer.parameters())
+    return outputs.sum() + layer(2 * x, state)[0].sum() + state[0].sum() + state[-1].sum() + decay
+
+
+def penalised(layer, x):
+    total = layer(x.requires_grad_())[0].square().sum()
+    return total + torch.autograd.grad(total, x, create_graph=True)[0]
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("use", [twice_and_decayed, penalised, lambda layer, x: layer(x)[1][-1]])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.LSTM(3, 4, bidirectional=True, proj_size=2),
+        nn.GRU(3, 4, num_layers=2, bias=False, batch_first=True),
+        nn.RNN(3, 4, nonlinearity="relu"),
+    ],
+    ids=["lstm", "gru", "relu"],
+)
+def test_a_recurrence_expands_to_the_graph_that_autograd_makes_of_its_steps(layer, use):
+    def graph(**options):
+        model, x = Recurrent(layer, use), torch.ones(2, 2, 3)
+        return on_reference(smc.Capture(model, (x,), gradients=True, **options)).graph
+
+    whole, stepped = graph(), graph(definitions={torch.det: torch.det})
+    assert o.Recurrence in operations_in(whole) - operations_in(stepped)
+    assert whole.digest == stepped.digest
 
 
 def test_a_graph_has_the_digest_and_stored_form_of_its_expansion():

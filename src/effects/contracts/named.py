@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from effects.contracts.ieee_1 import IEEE_1
 from effects.graph import Value
 from effects.graph import operations as o
@@ -10,6 +12,7 @@ from effects.graph.reductions import batched
 from effects.graph.value import apply_named
 from effects.layers.attention import AttentionOperands
 from effects.layers.paging import PagedOperands
+from effects.layers.recurrence import RecurrenceOperands
 
 
 def matmul(left: Value, right: Value, used_rows: Value | None = None) -> Value:
@@ -37,3 +40,13 @@ def attention_gradients(operands: AttentionOperands, result: Value, gradient: Va
     """Those of the query, the key, the value and the scores."""
     operation = o.AttentionGradient(operands.operation)
     return apply_named(IEEE_1, operation, *operands.tensors, result, gradient)
+
+
+def recurrence(operands: RecurrenceOperands) -> list[Value]:
+    return apply_named(IEEE_1, operands.operation, *operands.tensors)
+
+
+def recurrence_gradients(operands: RecurrenceOperands, given: Mapping[int, Value]) -> list[Value]:
+    """`given` holds the gradients of some results, by their numbers. See `RecurrenceGradient`."""
+    operation = o.RecurrenceGradient(operands.operation, tuple(given))
+    return apply_named(IEEE_1, operation, *operands.tensors, *given.values())

@@ -27,6 +27,10 @@ class Contract:
     expansions: Mapping[type[Operation], Expansion] = field(eq=False, repr=False)
 
 
+ENCLOSING = Contract(FIRST_CONTRACT, {})
+"""For an operation inside an expansion, which takes the contract of the one around it."""
+
+
 @final
 @frozen
 class Named:

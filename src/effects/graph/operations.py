@@ -105,6 +105,44 @@ class Cell(Enum):
     TANH = "rnn_tanh"
     RELU = "rnn_relu"
 
+    @property
+    def states(self) -> int:
+        return 2 if self is Cell.LSTM else 1
+
+
+@final
+@frozen
+class Recurrence:
+    """A recurrent layer. `layers.recurrence.RecurrenceOperands` describes the operands.
+
+    It gives the hidden state after every step, and then the last state.
+    """
+
+    cell: Cell
+    backwards: bool
+    has_bias: bool
+    has_projection: bool
+
+
+@final
+@frozen
+class RecurrenceGradient:
+    """From a recurrence's operands, and the gradients of its results whose numbers are `given`.
+
+    It gives a term of a gradient for each use of an operand, in the order of `uses`. They are left
+    apart because autograd adds them, one by one, to those of the operand's uses elsewhere.
+    """
+
+    forward: Recurrence
+    given: tuple[int, ...]
+
+    def uses(self, steps: int) -> list[int]:
+        """The operands' numbers: what is fed, the state, and each step's weights from the last."""
+        forward = self.forward
+        state = {Cell.LSTM: [1, 2], Cell.GRU: [1, 1]}.get(forward.cell, [1])
+        weights = range(1 + forward.has_bias + forward.has_projection)
+        return [0, *state, *[1 + forward.cell.states + each for each in weights] * steps]
+
 
 Operation: TypeAlias = (
     Call
@@ -115,6 +153,8 @@ Operation: TypeAlias = (
     | Attention
     | AttentionGradient
     | PagedAttention
+    | Recurrence
+    | RecurrenceGradient
 )
 
 
@@ -165,6 +205,14 @@ def result_types(operation: Operation, operands: Sequence[TensorType]) -> list[T
             need(keys == values and query[3] == keys[2], "a cache of the query's width")
             need(query[2] % keys[0] == 0, "equally many query heads for each key head")
             found = [query]
+        case Recurrence(cell):
+            fed, *state, weight = shapes[: 2 + cell.states]
+            need(len(fed) == 3 and state[0] == (fed[1], weight[0]), "a state [batch, hidden]")
+            need(weight[1:] == fed[2:], "a weight [hidden, gates]")
+            found = [(fed[0], *state[0]), *state]
+        case RecurrenceGradient():
+            need(min(operation.given) < 2, "the gradient of a hidden state")
+            return [operands[number] for number in operation.uses(shapes[0][0])]
         case _:
             assert_never(operation)
     return [TensorType(dtype, shape) for shape in found]

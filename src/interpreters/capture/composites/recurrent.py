@@ -1,4 +1,4 @@
-"""RNN, LSTM and GRU, unrolled. Each gate is (input product + bias) + (hidden product + bias)."""
+"""RNN, LSTM and GRU. Each gate is (input product + bias) + (hidden product + bias)."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from effects.capture import Definitions
+from effects.graph.operations import Cell
+from interpreters.capture.composites.sweep import Sweep, recorded
 from interpreters.capture.recorder import Abandoned, Recorder
 
 State = Sequence[Tensor]
-Cell = Callable[[Tensor, Tensor, State], State]
+Formula = Callable[[Tensor, Tensor, State], State]
 """From the projected input, the projected hidden state and the state, to the next state."""
 
 
@@ -31,18 +33,18 @@ def _gru(fed: Tensor, recalled: Tensor, state: State) -> State:
     return (candidate + (fed_keep + recalled_keep).sigmoid() * (state[0] - candidate),)
 
 
-_CELLS: dict[str, Cell] = {
-    "lstm": _lstm,
-    "gru": _gru,
-    "rnn_tanh": lambda fed, recalled, _: ((fed + recalled).tanh(),),
-    "rnn_relu": lambda fed, recalled, _: ((fed + recalled).relu(),),
+_FORMULAS: dict[Cell, Formula] = {
+    Cell.LSTM: _lstm,
+    Cell.GRU: _gru,
+    Cell.TANH: lambda fed, recalled, _: ((fed + recalled).tanh(),),
+    Cell.RELU: lambda fed, recalled, _: ((fed + recalled).relu(),),
 }
 
 
 def definitions(recorder: Recorder) -> Definitions:
     return {
-        getattr(torch, name + suffix): functools.partial(function, cell)
-        for name, cell in _CELLS.items()
+        getattr(torch, cell.value + suffix): functools.partial(function, cell)
+        for cell in Cell
         for suffix, function in (("", functools.partial(_layers, recorder)), ("_cell", _one_step))
     }
 
@@ -63,7 +65,7 @@ def _one_step(
 ) -> Tensor | State:
     state = (start,) if isinstance(start, Tensor) else start
     fed = functional.linear(x, input_weight, input_bias)
-    state = cell(fed, functional.linear(state[0], hidden_weight, hidden_bias), state)
+    state = _FORMULAS[cell](fed, functional.linear(state[0], hidden_weight, hidden_bias), state)
     return state[0] if isinstance(start, Tensor) else state
 
 
@@ -81,7 +83,9 @@ def _layers(recorder: Recorder, cell: Cell, x: Tensor, *settings: Any) -> tuple[
         outputs = []
         for direction in range(directions):
             own = weights[len(ends) * each :][:each]
-            output, end = _sweep(cell, x, starts[len(ends)], own, has_biases, 1 - 2 * direction)
+            output, end = _sweep(
+                recorder, cell, x, starts[len(ends)], own, has_biases, backwards=direction == 1
+            )
             outputs.append(output)
             ends.append(end)
         x = torch.cat(outputs, -1)
@@ -89,13 +93,29 @@ def _layers(recorder: Recorder, cell: Cell, x: Tensor, *settings: Any) -> tuple[
 
 
 def _sweep(
-    cell: Cell, x: Tensor, state: State, weights: Sequence[Tensor], has_biases: bool, step: int
+    recorder: Recorder,
+    cell: Cell,
+    x: Tensor,
+    state: State,
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    *,
+    backwards: bool,
 ) -> tuple[Tensor, State]:
     input_bias, hidden_bias = weights[2:4] if has_biases else (None, None)
-    outputs = []
-    for fed in functional.linear(x, weights[0], input_bias).unbind()[::step]:
-        state = cell(fed, functional.linear(state[0], weights[1], hidden_bias), state)
-        if len(weights) % 2:  # an LSTM with a projection
-            state = functional.linear(state[0], weights[-1]), state[1]
+    projection = weights[-1] if len(weights) % 2 else None
+    fed = functional.linear(x, weights[0], input_bias)
+    sweep = Sweep(cell, backwards, fed, state, weights[1], hidden_bias, projection)
+    outputs, *end = recorded(recorder, sweep, functools.partial(_stepped, sweep))
+    return outputs, end
+
+
+def _stepped(sweep: Sweep) -> list[Tensor]:
+    outputs, state, step = [], sweep.state, -1 if sweep.backwards else 1
+    for fed in sweep.fed.unbind()[::step]:
+        recalled = functional.linear(state[0], sweep.weight, sweep.bias)
+        state = _FORMULAS[sweep.cell](fed, recalled, state)
+        if sweep.projection is not None:
+            state = functional.linear(state[0], sweep.projection), state[1]
         outputs.append(state[0])
-    return torch.stack(outputs[::step]), state
+    return [torch.stack(outputs[::step]), *state]
