@@ -17,6 +17,9 @@ from support import assert_same_bytes
 
 import spectralmc as smc
 from effects.compute import InferStep
+from effects.contracts.choice import under
+from effects.contracts.ieee_1 import IEEE_1
+from effects.graph.contract import Contract
 from spectralmc import llm
 
 SHORT = llm.Sampling(max_tokens=6)
@@ -90,6 +93,14 @@ def test_a_chat_reuses_its_cache_without_changing_a_bit(run, model):
 
     again = run(llm.chat(model, "More", first, SHORT, digest=True))  # that cache is now gone
     assert (again, again.reused_tokens) == (second, 0)
+
+
+def test_a_chat_reuses_no_cache_of_another_contract(run, model):
+    first = run(llm.chat(model, "Hello", None, SHORT))
+    again = run(under(Contract("twin", IEEE_1.expansions), llm.chat(model, "More", first, SHORT)))
+    assert again.reused_tokens == 0
+    # The twin has no replacements, so this also holds attention by page to its definition.
+    assert again.completion == run(llm.chat(model, "More", first, SHORT)).completion
 
 
 def test_logits_that_are_not_finite_fail_only_their_request(run, model, copy):

@@ -1,7 +1,8 @@
 """The finished requests of a batch, kept beside its output so that a stopped batch can go on.
 
-An entry is found by a digest of all that decides it: the weights, the prompt and the settings. So
-a changed model or request is computed afresh, wherever it stands in the file.
+An entry is found by a digest of all that decides it: the weights, the prompt and the settings, and
+counts only under its own numerics contract. So a changed model or request is computed afresh,
+wherever it stands in the file.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from typing import NamedTuple, final
 
 from attrs import astuple, frozen
 
+from effects.contracts.choice import CONTRACT_IN_FORCE
 from effects.errors import StorageFailed
+from effects.graph.contract import FIRST_CONTRACT
 from effects.program import Steps, fail, program
 from effects.storage import LOCK_FILE, AppendFile, DigestMapped, ListFolder, LockFolder, ReadFile
 from spectralmc.llm.loading.folder import Folder
@@ -33,6 +36,7 @@ class Entry(NamedTuple):
     tokens: list[int]
     log_probabilities: list[float]
     digest: str | None
+    contract: str = FIRST_CONTRACT
 
 
 @final
@@ -40,6 +44,7 @@ class Entry(NamedTuple):
 class Journal:
     folder: PurePath
     model_digest: str
+    contract: str
     entries: Mapping[str, Entry]
 
     def key(self, job: Job) -> str:
@@ -48,7 +53,10 @@ class Journal:
 
     def add(self, finished: Sequence[tuple[str, Completion]]) -> AppendFile:
         """The leading newline ends any line that a crash has cut short."""
-        texts = (json.dumps([key, c.tokens, c.log_probabilities, c.digest]) for key, c in finished)
+        texts = (
+            json.dumps([key, c.tokens, c.log_probabilities, c.digest, self.contract])
+            for key, c in finished
+        )
         lines = (b"\n" + _checksum(text.encode()) + b" " + text.encode() for text in texts)
         return AppendFile(self.folder / _FILE, b"".join(lines), durably=False)
 
@@ -62,13 +70,14 @@ def open_journal(out: PurePath, model: Folder) -> Steps[Journal, StorageFailed]:
         yield from fail(StorageFailed(str(folder), reason))
     yield from LockFolder(folder)
     data = (yield from ReadFile(folder / _FILE, MOST_BYTES)) if _FILE in present else b""
-    entries = {}
+    contract, entries = (yield from CONTRACT_IN_FORCE).name, {}
     for line in data.split(b"\n"):
         checksum, _, text = line.partition(b" ")
         if checksum == _checksum(text):
             key, *fields = json.loads(text)
-            entries[key] = Entry(*fields)
-    return Journal(folder, (yield from _model_digest(model)), entries)
+            if (entry := Entry(*fields)).contract == contract:
+                entries[key] = entry
+    return Journal(folder, (yield from _model_digest(model)), contract, entries)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -14,6 +14,8 @@ from typing import TypeAlias, final
 from attrs import evolve, frozen
 
 from effects.compute import Fetch, Resident
+from effects.contracts.choice import CONTRACT_IN_FORCE
+from effects.graph.contract import Contract
 from effects.layers.paging import PAGE
 from effects.process import MeasureRoom
 from effects.program import Steps, program
@@ -40,6 +42,8 @@ class Cache:
     layers: Sequence[Resident]
     pools: Mapping[Window, int]
     """The pages of each window's layers."""
+    contract: Contract
+    """The one under which they were computed."""
     longest: int
     """The most positions of one sequence that there is room for."""
     tokens: Sequence[int] = ()
@@ -62,7 +66,8 @@ def resumed(
 ) -> Steps[Scheduler, StepError]:
     """One job, whose cache stays whole. What it shares with `cache` is not read again."""
     budget = Budget(weights.config.architecture, (yield from MeasureRoom()), sliding=False)
-    if cache is None or cache.longest < job.length:
+    contract = yield from CONTRACT_IN_FORCE
+    if cache is None or cache.longest < job.length or cache.contract != contract:
         cache = yield from _new_cache(budget, [job], 1)
     cache = evolve(cache, longest=PAGE * min(cache.pools.values()))
     return Scheduler(weights, [job], wanted, 1, budget, cache)
@@ -70,15 +75,15 @@ def resumed(
 
 @program
 def _new_cache(budget: Budget, jobs: Sequence[Job], batch_size: int) -> Steps[Cache, StepError]:
-    architecture = budget.architecture
+    architecture, contract = budget.architecture, (yield from CONTRACT_IN_FORCE)
     held = {length for length in {job.length for job in jobs} if budget.holds(length)}
     if not held:
-        return Cache((), dict.fromkeys(architecture.windows, 0), 0)
+        return Cache((), dict.fromkeys(architecture.windows, 0), contract, 0)
     pools = budget.pools([job.length for job in jobs if job.length in held], batch_size)
     layers = []
     for window in architecture.windows:
         layers.append((yield from step.empty_cache(architecture, pools[window])))
-    return Cache(layers, pools, max(held))
+    return Cache(layers, pools, contract, max(held))
 
 
 @final
