@@ -7,7 +7,6 @@ from typing import TypeAlias, final
 
 import numpy as np
 from attrs import field, frozen
-from numpy.typing import NDArray
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
@@ -15,12 +14,11 @@ from effects.program import Outcome
 from spectralmc.pricing.inputs.cells import Cells, Fault, among, cells_of_columns, cells_of_table
 from spectralmc.pricing.inputs.cells import Columns as Columns
 from spectralmc.pricing.models.average import CARRY, Averaged
-from spectralmc.pricing.models.interface import Box, Model
+from spectralmc.pricing.models.interface import Box, Mask, Model, Rows
 from spectralmc.pricing.settings.box import axes
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.tables.table import Column, Table
 
-Mask: TypeAlias = NDArray[np.bool_]
 Rule: TypeAlias = tuple[str, Mask, str]
 """A column, the rows where it is acceptable, and what is said of any other cell."""
 
@@ -81,14 +79,22 @@ def from_table(
 
 
 def checked(model: Model, cells: Cells, box: Box | None) -> Outcome[Contracts, InvalidInput]:
-    """Rows that are all for this model, and in the box if there is one."""
+    """Rows that are all for this model. Those that need a network are in the box, if given."""
     numbers = {name: cells.numbers[name] for name in model_columns(model)}
     signs, payoffs = cells.meanings("type", SIGNS), cells.meanings("payoff", PAYOFFS)
-    for rules in (_kind_rules(model, cells, signs, payoffs), number_rules(model, numbers, box)):
+    for rules in (
+        _kind_rules(model, cells, signs, payoffs),
+        number_rules(model, numbers, box, anywhere=certain_rows(model, numbers)),
+    ):
         if (error := first_broken(cells, rules)) is not None:
             return Failure(error)
     digital = (payoffs == DIGITAL).astype(np.float64)
     return Success(Contracts({"sign": signs, "digital": digital, **numbers}, cells.fault))
+
+
+def certain_rows(model: Model, columns: Rows) -> Mask:
+    """Those that leave nothing to chance, and so need neither paths nor a network."""
+    return np.equal(columns["expiry"], 0) | model.is_certain(columns)
 
 
 def inside_box(settings: Settings, contracts: Contracts) -> Mask:
@@ -128,7 +134,10 @@ def _kind_rules(model: Model, cells: Cells, signs: Column, payoffs: Column) -> I
         yield "fixings", fixings_of(cells) == 0, "is for an asian payoff, and this row has another"
 
 
-def number_rules(model: Model, numbers: Mapping[str, Column], box: Box | None) -> Iterator[Rule]:
+def number_rules(
+    model: Model, numbers: Mapping[str, Column], box: Box | None, anywhere: Mask | None = None
+) -> Iterator[Rule]:
+    """The rows of `anywhere` may lie outside the box."""
     for name, column in numbers.items():
         yield name, np.isfinite(column), "is not a finite number"
         if name in ("spot", "strike"):
@@ -136,11 +145,15 @@ def number_rules(model: Model, numbers: Mapping[str, Column], box: Box | None) -
             yield name, (column >= 1e-100) & (column <= 1e100), "is out of range"
         elif name in ("rate", "dividend"):
             yield name, abs(column) <= 1, "is beyond 100% a year: write 5% as 0.05"
+    limits = {a.name: (0.0 if a.may_vanish else a.lowest, a.highest) for a in axes(model)}
     if box is None:
-        limits = {axis.name: (axis.lowest, axis.highest) for axis in axes(model)}
         yield from _range_rules(numbers, limits, "what can be simulated")
-    else:
+    elif anywhere is None or not anywhere.any():
         yield from _range_rules(numbers, box, "the trained box")
+    else:
+        for name, inside, reason in _range_rules(numbers, box, "the trained box"):
+            yield name, inside | anywhere, reason
+        yield from _range_rules(numbers, limits, "the model's limits")
 
 
 def _range_rules(numbers: Mapping[str, Column], box: Box, what: str) -> Iterator[Rule]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import final
 
@@ -9,11 +10,13 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from effects.graph import DType, Value, ops
+from effects.graph import Value, ops
 from effects.numerics.functions import exp, expm1, log
 from spectralmc.pricing.models.interface import (
+    UNIT_ROUNDOFF,
     Box,
     Gaussian,
+    Mask,
     Parameter,
     Point,
     Process,
@@ -62,6 +65,14 @@ class Averaged:
         trapezia = 1 if self.fixings else 32 * np.sqrt(np.maximum(rows["expiry"], 1))
         return np.maximum(self.process.fine_time_steps(rows), trapezia)
 
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        """The running total is near 1, however small the return is."""
+        own = math.sqrt(time_steps) * UNIT_ROUNDOFF
+        return self.process.rounding_drift(low, high, time_steps) + own
+
+    def is_certain(self, rows: Rows) -> Mask:
+        return self.process.is_certain(rows)
+
     def total_variance(self, point: Point) -> Value:
         count = self.fixings
         share = (count + 1) * (2 * count + 1) / (6 * count * count) if count else 1 / 3
@@ -82,9 +93,9 @@ class Averaged:
 
     def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
         walk = self.process.walk(point, noise, time_steps)
-        times = ops.iota(time_steps + 1).astype(DType.F32) / time_steps
+        times = ops.iota(time_steps + 1).astype(noise.dtype) / time_steps
         forwards = exp(point["carry"] * point["expiry"] * times)
-        weights = ops.table(self._date_weights(time_steps), DType.F32) * forwards
+        weights = ops.table(self._date_weights(time_steps), noise.dtype) * forwards
         weights = weights / ops.reduce_sum(weights, 1, keepdims=True)
         contract = ops.coordinate(noise.shape, 0)
 
@@ -94,9 +105,9 @@ class Averaged:
             weight = ops.gather(weights, contract, step + 1)
             return ops.fma(weight, exp(level), total), level, *following
 
-        start = ops.narrow(weights, 1, 0, 1), ops.full(noise.shape, 0.0, DType.F32), *walk.start
+        start = ops.narrow(weights, 1, 0, 1), ops.full(noise.shape, 0.0, noise.dtype), *walk.start
         average = ops.loop(time_steps, start, advance)[0]
-        return Gaussian(log(ops.maximum(average, 1e-30)), ops.constant(0.0, DType.F32))
+        return Gaussian(log(ops.maximum(average, 1e-30)), ops.constant(0.0, noise.dtype))
 
     def _date_weights(self, time_steps: int) -> list[float]:
         """For today and the end of each step."""

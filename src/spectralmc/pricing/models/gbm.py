@@ -9,14 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from effects.graph import Value
-from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.models.interface import (
+    Box,
+    Gaussian,
+    Mask,
+    Parameter,
+    Point,
+    Rows,
+    Scale,
+    Walk,
+)
 from spectralmc.pricing.models.noise import Noise
 
 
 @final
 class Gbm:
     name = "gbm"
-    parameters = (Parameter("sigma", Scale.LINEAR, 1e-3, 5.0),)
+    parameters = (Parameter("sigma", Scale.LINEAR, 1e-3, 5.0, may_vanish=True),)
     singles = 1
     motions = 0
     walk_singles = 1
@@ -27,6 +36,12 @@ class Gbm:
 
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
         return np.ones_like(rows["expiry"])
+
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        return np.zeros_like(low["expiry"])
+
+    def is_certain(self, rows: Rows) -> Mask:
+        return np.equal(rows["sigma"], 0)
 
     def total_variance(self, point: Point) -> Value:
         return point["sigma"] * point["sigma"] * point["expiry"]

@@ -10,23 +10,36 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from effects.graph import Value, ops
+from effects.graph import DType, Value, ops
 from effects.numerics.functions import exp, expm1, log, normal_cdf
-from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.models.interface import (
+    UNIT_ROUNDOFF,
+    Box,
+    Gaussian,
+    Mask,
+    Parameter,
+    Point,
+    Rows,
+    Scale,
+    Walk,
+)
 from spectralmc.pricing.models.noise import Noise
 
 CRITICAL_PSI = 1.5
 """Above this ratio of variance to squared mean, the next variance has the exponential law."""
+
+STEADY = 1e-6
+"""Where xi times the expiry is under this share of the deviation, xi has no effect that shows."""
 
 
 @final
 class Heston:
     name = "heston"
     parameters = (
-        Parameter("v0", Scale.ROOT, 1e-5, 25.0),
-        Parameter("kappa", Scale.LOG, 1e-3, 100.0),
-        Parameter("theta", Scale.ROOT, 1e-5, 25.0),
-        Parameter("xi", Scale.LINEAR, 1e-3, 10.0),
+        Parameter("v0", Scale.ROOT, 1e-5, 25.0, may_vanish=True),
+        Parameter("kappa", Scale.LOG, 1e-3, 100.0, may_vanish=True),
+        Parameter("theta", Scale.ROOT, 1e-5, 25.0, may_vanish=True),
+        Parameter("xi", Scale.LINEAR, 1e-3, 10.0, may_vanish=True),
         Parameter("rho", Scale.LINEAR, -1.0, 1.0),
     )
     singles = 1
@@ -45,6 +58,18 @@ class Heston:
 
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
         return np.maximum(24 * rows["expiry"] * np.maximum(rows["xi"], rows["kappa"] / 2), 32)
+
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        """Each step rounds its variance and its correction, much as the step before it did.
+
+        The price answers to the variance, and so to its rounding, by rho / xi.
+        """
+        tilt = np.maximum(abs(low["rho"]), abs(high["rho"])) / low["xi"]
+        return time_steps * UNIT_ROUNDOFF * (1 + tilt * np.maximum(high["v0"], high["theta"]))
+
+    def is_certain(self, rows: Rows) -> Mask:
+        unfed = np.equal(rows["kappa"], 0) | np.equal(rows["theta"], 0)
+        return np.equal(rows["v0"], 0) & unfed
 
     def total_variance(self, point: Point) -> Value:
         v0, kappa, theta, expiry = (point[name] for name in ("v0", "kappa", "theta", "expiry"))
@@ -72,7 +97,8 @@ class Heston:
             return scheme.advance(path, normal, normal_cdf(-normal))
 
         start = [ops.broadcast(value, noise.shape) for value in scheme.start(point["v0"])]
-        return scheme.log_return(ops.loop(time_steps, start, advance))
+        law = scheme.log_return(ops.loop(time_steps, start, advance))
+        return self._unless_steady(point, law, point)
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
         scheme = QuadraticExponential.of(point, time_steps)
@@ -80,9 +106,23 @@ class Heston:
         def advance(step: Value, state: Sequence[Value]) -> tuple[Sequence[Value], Value]:
             normal = noise.increment(0, step)
             path = scheme.advance(scheme.start(state[0]), normal, normal_cdf(-normal))
-            return path[:1], scheme.log_return(path).at(noise.increment(1, step))
+            stretch = {**point, "v0": state[0], "expiry": point["expiry"] / time_steps}
+            law = self._unless_steady(point, scheme.log_return(path), stretch)
+            return path[:1], law.at(noise.increment(1, step))
 
         return Walk([point["v0"]], advance)
+
+    def _unless_steady(self, point: Point, law: Gaussian, stretch: Point) -> Gaussian:
+        """The scheme divides by xi. As that vanishes, the law over `stretch` is known exactly."""
+        if point["xi"].dtype is DType.F32:  # which is never given so low a xi
+            return law
+        reach = point["xi"] * point["expiry"] / STEADY
+        steady = reach * reach < self.total_variance(point)
+        exact = Gaussian.fair(ops.maximum(self.total_variance(stretch), 0.0))
+        return Gaussian(
+            ops.select(steady, exact.mean, law.mean),
+            ops.select(steady, exact.variance, law.variance),
+        )
 
 
 @final

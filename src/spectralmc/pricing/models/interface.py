@@ -19,6 +19,8 @@ Point: TypeAlias = Mapping[str, Value]
 Rows: TypeAlias = Mapping[str, NDArray[np.float64]]
 """The same for many contracts, on the host."""
 
+Mask: TypeAlias = NDArray[np.bool_]
+
 Box: TypeAlias = Mapping[str, tuple[float, float]]
 """The lowest and highest value of each parameter and of `expiry`."""
 
@@ -40,9 +42,14 @@ class Parameter:
     scale: Scale
     lowest: float
     highest: float
+    may_vanish: bool = False
+    """Whether a contract may have less than `lowest`, down to 0. Its paths are then binary64."""
 
 
-EXPIRY = Parameter("expiry", Scale.LOG, 1e-4, 100.0)
+EXPIRY = Parameter("expiry", Scale.LOG, 1e-4, 100.0, may_vanish=True)
+
+UNIT_ROUNDOFF = 2.0**-24
+"""Of binary32."""
 
 
 @final
@@ -98,6 +105,12 @@ class Model(Protocol):
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
         """About the fewest time steps that keep each row's bias under a basis point."""
 
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        """About the most that binary32 can add to every path's log return, between these ends."""
+
+    def is_certain(self, rows: Rows) -> Mask:
+        """Where the parameters leave nothing to chance, at any expiry."""
+
     def total_variance(self, point: Point) -> Value:
         """About the variance of the log return, which is standardised by it."""
 
@@ -105,7 +118,10 @@ class Model(Protocol):
         """Numbers of order one that shape the standardised return, as hints to the network."""
 
     def log_return(self, point: Point, noise: Noise, time_steps: int) -> Gaussian:
-        """On each path. Whatever the number of time steps, its exponential has the mean 1."""
+        """On each path. Whatever the number of time steps, its exponential has the mean 1.
+
+        It is computed in the type of the point and the noise, which may be binary32 or binary64.
+        """
 
 
 class Process(Model, Protocol):

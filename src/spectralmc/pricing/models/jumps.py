@@ -14,6 +14,7 @@ from effects.numerics.functions import exp, expm1, log, log1p, normal_cdf
 from spectralmc.pricing.models.interface import (
     Box,
     Gaussian,
+    Mask,
     Parameter,
     Point,
     Process,
@@ -65,6 +66,13 @@ class WithJumps:
 
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
         return self.diffusion.fine_time_steps(rows)
+
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        return self.diffusion.rounding_drift(low, high, time_steps)
+
+    def is_certain(self, rows: Rows) -> Mask:
+        sizeless = np.equal(rows["jump_mean"], 0) & np.equal(rows["jump_sd"], 0)
+        return self.diffusion.is_certain(rows) & (np.equal(rows["jump_rate"], 0) | sizeless)
 
     def total_variance(self, point: Point) -> Value:
         mean, deviation = point["jump_mean"], point["jump_sd"]

@@ -95,6 +95,15 @@ class Noise:
     def shape(self) -> Shape:
         return self.singles[0].shape
 
+    @property
+    def dtype(self) -> DType:
+        return self.singles[0].dtype
+
+    def astype(self, dtype: DType) -> Noise:
+        """The same paths. Rounding the normals adds no bias, so they are not drawn again."""
+        parts = self.singles, self.increments
+        return Noise(*(tuple(each.astype(dtype) for each in part) for part in parts))
+
     def increment(self, motion: int, step: Value) -> Value:
         return at_step(self.increments[motion], step)
 

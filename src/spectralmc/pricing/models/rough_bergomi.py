@@ -18,7 +18,16 @@ from numpy.typing import NDArray
 from effects.graph import DType, Value, ops
 from effects.graph.primitives import Pointwise
 from effects.numerics.functions import exp, log, log1p
-from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.models.interface import (
+    Box,
+    Gaussian,
+    Mask,
+    Parameter,
+    Point,
+    Rows,
+    Scale,
+    Walk,
+)
 from spectralmc.pricing.models.noise import Noise, at_step
 
 MOST_SPREAD = 6
@@ -29,7 +38,7 @@ MOST_SPREAD = 6
 class RoughBergomi:
     name = "rough_bergomi"
     parameters = (
-        Parameter("xi0", Scale.ROOT, 1e-5, 25.0),
+        Parameter("xi0", Scale.ROOT, 1e-5, 25.0, may_vanish=True),
         Parameter("eta", Scale.LINEAR, 0.0, 10.0),
         Parameter("hurst", Scale.ROOT, 0.01, 0.5),
         Parameter("rho", Scale.LINEAR, -1.0, 0.0),  # above zero the price is no martingale
@@ -47,6 +56,12 @@ class RoughBergomi:
     def fine_time_steps(self, rows: Rows) -> NDArray[np.float64]:
         stakes = 2.5 * rows["eta"] * np.sqrt(rows["xi0"] * rows["expiry"])
         return 16 / np.maximum(rows["hurst"], 0.05) * np.maximum(stakes, 1)
+
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        return np.zeros_like(low["expiry"])
+
+    def is_certain(self, rows: Rows) -> Mask:
+        return np.equal(rows["xi0"], 0)
 
     def total_variance(self, point: Point) -> Value:
         return point["xi0"] * point["expiry"]
@@ -70,7 +85,7 @@ class RoughBergomi:
             change = change_at(step)
             return mean + change.mean, variance + change.variance
 
-        zero = ops.full(noise.shape, 0.0, DType.F32)
+        zero = ops.full(noise.shape, 0.0, noise.dtype)
         return Gaussian(*ops.loop(time_steps, (zero, zero), advance))
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
@@ -121,6 +136,7 @@ def _step_means(hurst: Value, time_steps: int) -> tuple[Value, Value]:
     The covariance of a step's mean of Y with the increment so many steps earlier, and each step's
     mean of the variance of Y. Both are differences of powers, which need binary64.
     """
+    dtype = hurst.dtype
     hurst, steps = hurst.astype(DType.F64), ops.iota(time_steps + 2).astype(DType.F64) - 1.0
 
     def differences(x: Value) -> Value:
@@ -131,4 +147,4 @@ def _step_means(hurst: Value, time_steps: int) -> tuple[Value, Value]:
 
     kernel = differences(differences(powers(hurst + 1.5))) * ops.sqrt(2.0 * hurst) / (hurst + 0.5)
     variances = ops.narrow(differences(powers(2.0 * hurst + 1.0)), 1, 1, time_steps)
-    return kernel.astype(DType.F32), variances.astype(DType.F32)
+    return kernel.astype(dtype), variances.astype(dtype)

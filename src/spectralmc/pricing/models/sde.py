@@ -12,7 +12,7 @@ import numpy as np
 from attrs import field, frozen
 from numpy.typing import NDArray
 
-from effects.graph import DType, Value, ops
+from effects.graph import Value, ops
 from effects.numerics.functions import exp
 from spectralmc.pricing.models.formulas import (
     Instruction,
@@ -22,7 +22,16 @@ from spectralmc.pricing.models.formulas import (
     inputs_used,
     position_of,
 )
-from spectralmc.pricing.models.interface import Box, Gaussian, Parameter, Point, Rows, Scale, Walk
+from spectralmc.pricing.models.interface import (
+    Box,
+    Gaussian,
+    Mask,
+    Parameter,
+    Point,
+    Rows,
+    Scale,
+    Walk,
+)
 from spectralmc.pricing.models.noise import Noise
 
 MOST_MOTIONS = 8
@@ -75,6 +84,12 @@ class Sde:
         """A guess, since nothing is known of the equation."""
         return 128 * np.maximum(rows["expiry"], 1)
 
+    def rounding_drift(self, low: Rows, high: Rows, time_steps: int) -> NDArray[np.float64]:
+        return np.zeros_like(low["expiry"])
+
+    def is_certain(self, rows: Rows) -> Mask:
+        return np.zeros_like(rows["expiry"], np.bool_)
+
     def total_variance(self, point: Point) -> Value:
         expiry = point["expiry"]
         start = dict(zip((name for name, _, _ in self.factors), self._start(point), strict=True))
@@ -90,7 +105,7 @@ class Sde:
         walk = self.walk(point, noise, time_steps)
         start = [ops.broadcast(value, noise.shape) for value in walk.start]
         end = ops.loop(time_steps, start, lambda step, *state: walk.advance(step, state)[0])
-        return Gaussian(end[0], ops.constant(0.0, DType.F32))
+        return Gaussian(end[0], ops.constant(0.0, noise.dtype))
 
     def walk(self, point: Point, noise: Noise, time_steps: int) -> Walk:
         dt = point["expiry"] / time_steps
@@ -102,9 +117,9 @@ class Sde:
                 **point,
                 **{name: now for (name, _, _), now in zip(self.factors, factors, strict=True)},
                 **{_shock(motion): shock for motion, shock in enumerate(shocks)},
-                **{"price": exp(level), "time": step.astype(DType.F32) * dt, "dt": dt},
+                **{"price": exp(level), "time": step.astype(noise.dtype) * dt, "dt": dt},
             }
-            values = evaluated(self.instructions, inputs, DType.F32)
+            values = evaluated(self.instructions, inputs, noise.dtype)
             volatility = values[self.volatility]
             change = volatility * ops.fma(volatility, -0.5 * dt, shocks[0])
             following = ops.select(level <= RUIN, level, ops.maximum(level + change, RUIN))
@@ -113,7 +128,7 @@ class Sde:
             )
             return (following, *moved), following - level
 
-        return Walk((ops.constant(0.0, DType.F32), *self._start(point)), advance)
+        return Walk((ops.constant(0.0, noise.dtype), *self._start(point)), advance)
 
     def _start(self, point: Point) -> list[Value]:
         values = evaluated(self.instructions, point, point["expiry"].dtype)

@@ -18,7 +18,7 @@ from effects.numerics.functions import exp, expm1, log, normal_cdf
 from effects.numerics.philox import Key, normal_from_bits, random_words
 from effects.numerics.sobol import scrambled, sobol_bits
 from spectralmc.pricing.inputs.contracts import model_columns
-from spectralmc.pricing.inputs.market import discounted_forward, point_of
+from spectralmc.pricing.inputs.market import asset_and_cash, discount_factor, point_of
 from spectralmc.pricing.models.interface import Gaussian, Model
 from spectralmc.pricing.models.noise import Layout, Noise, sobol_points
 from spectralmc.pricing.paths.keys import Stream, run_key
@@ -38,6 +38,8 @@ SHIFTED_A_MOTION = 4
 class Scheme:
     model: Model
     time_steps: int
+    dtype: DType = DType.F32
+    """Of the paths."""
 
     @property
     def layout(self) -> Layout:
@@ -63,17 +65,17 @@ def block_graph(scheme: Scheme, blocks: int) -> Graph:
 
     `sums` are those of the weighted payoff and its two controls, which have the mean 0. `pilot`
     holds those of the payoff, its square, and its product with each leading normal. The price is
-    `terms[0] + terms[1] * payoff`.
+    `terms[0] + terms[1] * payoff`, and `terms[2]` is about the payoff's elasticity to the forward.
     """
     model, names = scheme.model, ("sign", "digital", *model_columns(scheme.model))
     columns = {name: ops.placeholder(f"column/{name}", DType.F64, (blocks, 1)) for name in names}
     shift = ops.placeholder("shift", DType.F32, (blocks, scheme.shifted))
     centre = shift * ops.placeholder("moved", DType.F32, (blocks, 1))
     normals = functools.partial(_normals, scheme.layout, run_key(Stream.SIMULATION), centre)
-    noise = Noise.of(scheme.layout, normals)
+    noise = Noise.of(scheme.layout, normals).astype(scheme.dtype)
     leading = [each.astype(DType.F64) for each in ops.unstack(normals(0, scheme.shifted, 1), 1)]
 
-    point = {name: each.astype(DType.F32) for name, each in point_of(model, columns).items()}
+    point = {name: each.astype(scheme.dtype) for name, each in point_of(model, columns).items()}
     law = model.log_return(point, noise, scheme.time_steps)
     if not model.motions:
         # Integrating all of the Gaussian would leave nothing to simulate.
@@ -81,7 +83,8 @@ def block_graph(scheme: Scheme, blocks: int) -> Graph:
         law = Gaussian(Gaussian(law.mean, half).at(noise.singles[0]), half)
     mean, variance = law.mean.astype(DType.F64), law.variance.astype(DType.F64)
     blur = ops.placeholder("blur", DType.F64, (blocks, 1))
-    blurred = ops.fma(blur, model.total_variance(point).astype(DType.F64), variance)
+    total_variance = model.total_variance(point).astype(DType.F64)
+    blurred = ops.fma(blur, total_variance, variance)
 
     option = _Option.of(model, columns)
     weight = _weight(shift.astype(DType.F64), leading)
@@ -91,7 +94,7 @@ def block_graph(scheme: Scheme, blocks: int) -> Graph:
         {
             "sums": _block_sums([payoff, *controls]),
             "pilot": _block_sums([payoff, *(payoff * each for each in (payoff, *leading))]),
-            "terms": ops.concatenate(option.terms, 1),
+            "terms": ops.concatenate([*option.terms, option.elasticity(total_variance)], 1),
         }
     )
 
@@ -138,16 +141,18 @@ class _Option:
 
     @staticmethod
     def of(model: Model, columns: Mapping[str, Value]) -> _Option:
-        asset, discount = (
-            discounted_forward(model, columns),
-            exp(-columns["rate"] * columns["expiry"]),
-        )
-        cash, sign, digital = columns["strike"] * discount, columns["sign"], columns["digital"] > 0
+        (asset, cash), discount = asset_and_cash(model, columns), discount_factor(columns)
+        sign, digital = columns["sign"], columns["digital"] > 0
         side = ops.select(cash >= asset, ops.constant(1.0, DType.F64), -1.0)
         parity = ops.select(digital, discount, sign * (asset - cash))
         known = ops.select(ops.equal(side, sign), 0.0, parity)
         scale = ops.select(digital, side * sign * discount, asset)
         return _Option(side, cash / asset, digital, (known, scale))
+
+    def elasticity(self, variance: Value) -> Value:
+        """A little above Black's. A strike that is very far is reached only by a heavier tail."""
+        deviation = ops.sqrt(variance)
+        return 1.0 + (2.0 + ops.minimum(abs(log(self.strike)) / deviation, 10.0)) / deviation
 
     def expected_payoff(self, law: Gaussian) -> Value:
         """Black's formula, which is the payoff itself where no variance is left."""

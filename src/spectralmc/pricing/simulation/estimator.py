@@ -24,7 +24,7 @@ SKEW_ALLOWANCE = 2
 PLAUSIBLE = 4
 """The most standard errors by which a sound control is taken to miss its mean."""
 ROUNDING = 1e-6
-"""Paths are binary32, so no estimate is better than this share of itself."""
+"""Paths are mostly binary32, so no estimate is better than this share of itself."""
 
 
 def estimate(means: Floats) -> tuple[Column, Column]:

@@ -68,7 +68,7 @@ class Launcher:
         """
         count, sequences = len(shifts), len(draw.sequences)
         width = 3 if output == "sums" else 2 + self.scheme.shifted
-        totals, terms = np.zeros((width, count * sequences)), np.empty((count, 2))
+        totals, terms = np.zeros((width, count * sequences)), np.empty((count, 3))
         every = count * sequences * draw.blocks
         for start in range(0, every, self.size):
             used = min(self.size, every - start)
@@ -94,5 +94,6 @@ class Launcher:
                 np.add.at(total, slot[:used], sums)  # one by one, wherever a launch ends
             if shares:
                 done = shares[0] + (shares[1] - shares[0]) * (start + used) / every
-                yield from ReportProgress(f"simulating {self.scheme.model.name}", done)
+                precision = " in binary64" * (self.scheme.dtype is DType.F64)
+                yield from ReportProgress(f"simulating {self.scheme.model.name}{precision}", done)
         return totals.T.reshape(count, sequences, width), terms

@@ -1,4 +1,4 @@
-"""Simulating the contracts of one model: the checks, the time steps, and the order of work."""
+"""Simulating the contracts of one model: the checks, and the time steps."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from effects.errors import InvalidInput
 from effects.numerics.sobol import MAX_DIMENSIONS
 from effects.process import Warn
 from effects.program import Steps, fail, program
-from spectralmc.pricing.inputs.contracts import Contracts
+from spectralmc.pricing.inputs.contracts import Contracts, certain_rows
+from spectralmc.pricing.inputs.market import intrinsic_value
+from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
 from spectralmc.pricing.models.average import Averaged
 from spectralmc.pricing.models.interface import Model
 from spectralmc.pricing.simulation.blocks import BLOCK_PATHS, Scheme
-from spectralmc.pricing.simulation.estimator import SEQUENCES, estimate
-from spectralmc.pricing.simulation.importance import shifts_for
-from spectralmc.pricing.simulation.launches import Draw, Launcher, LaunchError
+from spectralmc.pricing.simulation.estimator import SEQUENCES
+from spectralmc.pricing.simulation.launches import Draw, LaunchError
+from spectralmc.pricing.simulation.precision import unbiased_sample
 from spectralmc.tables.table import Column
 
 DEFAULT_PATHS = 1 << 16
@@ -29,7 +31,6 @@ FEWEST_PATHS = SEQUENCES * 2 * BLOCK_PATHS
 """A plain and a shifted block of each sequence. Path counts are rounded up to a multiple of it."""
 MOST_PATHS = 1 << 36
 MOST_TIME_STEPS = 2048
-ROWS_AT_ONCE = 1024
 
 
 @final
@@ -109,23 +110,15 @@ def run_planned(
 ) -> Steps[Estimates, LaunchError]:
     found = Estimates.empty(len(contracts), paths)
     found.time_steps[:] = steps
+    certain = certain_rows(model, contracts.columns)
+    if certain.any():
+        value = intrinsic_value(model, {name: column_of(name) for name in contracts.columns})
+        priced = yield from formulas_over({"price": value}, contracts.rows(certain).columns)
+        found.price[certain] = priced["price"]
     draw = Draw(sequences=range(SEQUENCES), blocks=found.paths // (SEQUENCES * BLOCK_PATHS))
-    done, work = 0, int(steps.sum())
-    for count in np.unique(steps).tolist():
-        launcher = yield from Launcher.of(Scheme(model, count), int(seed))
-        alike = np.flatnonzero(steps == count)
-        for rows in np.split(alike, range(ROWS_AT_ONCE, len(alike), ROWS_AT_ONCE)):
-            columns = {name: column[rows] for name, column in contracts.columns.items()}
-            shifts = yield from shifts_for(launcher, columns)
-            before, done = done, done + count * len(rows)
-            shares = before / work, done / work
-            sums, terms = yield from launcher.sums("sums", columns, shifts, draw, shares)
-            for row in rows[~np.isfinite(sums).all((1, 2))][:1].tolist():
-                reason = f"some path of {model.name} did not stay finite, in {count} time steps"
-                yield from fail(contracts.fault(row, "expiry", reason))
-            payoff, error = estimate(sums / (draw.blocks * BLOCK_PATHS))
-            known, scale = terms.T
-            found.price[rows], found.std_error[rows] = known + scale * payoff, abs(scale) * error
+    left = contracts.rows(~certain)
+    sample = yield from unbiased_sample(model, left, steps[~certain], draw, int(seed))
+    found.price[~certain], found.std_error[~certain] = sample.price, sample.std_error
     return found
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from effects.graph import DType, Value, ops
 from effects.numerics.sobol import sobol
 from spectralmc.pricing.models import noise
@@ -11,6 +13,9 @@ from spectralmc.pricing.paths.keys import Stream, run_key
 from spectralmc.pricing.settings import box
 from spectralmc.pricing.settings.run import Settings, model_of, noise_layout
 from spectralmc.pricing.training import spectrum
+
+MOST_ROUNDING_DRIFT = 5e-4
+"""Where a model's bound is above this, binary32 can move a price by about a basis point."""
 
 
 def fixed_tables(settings: Settings) -> dict[str, Value]:
@@ -37,7 +42,10 @@ def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[
     )
     variance = model.total_variance(point)
     deviation = ops.sqrt(variance)
-    log_returns = model.log_return(point, normals, time_steps).at(normals.singles[0])
+    dtype = _path_type(settings)
+    normals, exact = normals.astype(dtype), {name: x.astype(dtype) for name, x in point.items()}
+    law = model.log_return(exact, normals, time_steps)
+    log_returns = law.at(normals.singles[0]).astype(DType.F32)
     standardised = (log_returns + 0.5 * variance) / deviation
     return [
         box.features(model, settings.box, point),
@@ -45,3 +53,9 @@ def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[
         spectrum.frequencies(spectrum.FREQUENCIES[settings.training.loss]),
         *spectrum.empirical_spectrum(standardised, tables["table/fourier"]),
     ]
+
+
+def _path_type(settings: Settings) -> DType:
+    low, high = ({n: np.array(ends[side]) for n, ends in settings.box.items()} for side in (0, 1))
+    drift = model_of(settings).rounding_drift(low, high, settings.simulation.time_steps)
+    return DType.F64 if drift > MOST_ROUNDING_DRIFT else DType.F32

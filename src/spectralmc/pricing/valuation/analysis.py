@@ -10,13 +10,20 @@ from numpy.typing import NDArray
 
 from effects.graph import ops
 from effects.program import Steps, program, require
-from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, inside_box
+from spectralmc.pricing.inputs.contracts import (
+    Columns,
+    Contracts,
+    certain_rows,
+    from_columns,
+    inside_box,
+)
+from spectralmc.pricing.inputs.market import asset_and_cash
 from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
 from spectralmc.pricing.network.pricer import Pricer
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.simulation import DEFAULT_PATHS, simulated
 from spectralmc.pricing.valuation.black import implied_deviation, time_value
-from spectralmc.pricing.valuation.prices import asset_and_cash, chosen_figures, figures_of
+from spectralmc.pricing.valuation.prices import chosen_figures, figures_of
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 
@@ -52,7 +59,8 @@ def analyse(
 def figures_anywhere(
     pricer: Pricer, contracts: Contracts, names: Sequence[str], paths: int, seed: int
 ) -> Steps[Figures, ModelError]:
-    inside = inside_box(pricer.settings, contracts)
+    certain = certain_rows(model_of(pricer.settings), contracts.columns)
+    inside = inside_box(pricer.settings, contracts) | certain
     outside = contracts.rows(~inside)
     estimates = yield from simulated(model_of(pricer.settings), outside, paths=paths, seed=seed)
     by_simulation = {"price": estimates.price, "std_error": estimates.std_error}
@@ -65,6 +73,7 @@ def figures_anywhere(
     for rows, found in (inside, by_network), (~inside, by_simulation):
         for name, column in found.items():
             figures[name][rows] = column
+    figures["std_error"][certain] = 0
     return {**figures, "simulated": ~inside}
 
 
@@ -75,7 +84,7 @@ def implied_vols(
     """Of given prices. A digital's is NaN, since its price does not determine one."""
     columns = {**contracts.columns, "price": prices}
     row = {name: column_of(name) for name in columns}
-    asset, cash = asset_and_cash(settings, row)
+    asset, cash = asset_and_cash(model_of(settings), row)
     value = time_value(row["price"], row["sign"], asset, cash)
     deviation = implied_deviation(ops.select(row["digital"] > 0, 0, value), asset, cash)
     found = yield from formulas_over({"implied_vol": deviation / ops.sqrt(row["expiry"])}, columns)

@@ -11,16 +11,22 @@ from effects.compute import Place
 from effects.derivatives import derivatives
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, Value, ops
-from effects.numerics.functions import exp
 from effects.program import Outcome, Steps, program, require
 from spectralmc.hints import hint
-from spectralmc.pricing.inputs.contracts import Columns, Contracts, from_columns, number_columns
-from spectralmc.pricing.inputs.market import discounted_forward
+from spectralmc.pricing.inputs.contracts import (
+    Columns,
+    Contracts,
+    certain_rows,
+    from_columns,
+    number_columns,
+)
+from spectralmc.pricing.inputs.market import asset_and_cash, discount_factor
 from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
 from spectralmc.pricing.network.pricer import Pricer, as_inputs
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.black import black, implied_deviation
-from spectralmc.pricing.valuation.law import Network, Row, network_for
+from spectralmc.pricing.valuation.intrinsic import intrinsic_figures
+from spectralmc.pricing.valuation.law import Network, network_for
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
 
@@ -59,7 +65,23 @@ def figures_of(
     pricer: Pricer, contracts: Contracts, chosen: Sequence[str]
 ) -> Steps[dict[str, Column], ModelError]:
     """The columns that `chosen_figures` named."""
-    names = [name.removeprefix(GREEK) for name in chosen]
+    model, names = model_of(pricer.settings), [name.removeprefix(GREEK) for name in chosen]
+    certain = certain_rows(model, contracts.columns)
+    if certain.any():
+        known = yield from intrinsic_figures(model, contracts.rows(certain), names)
+        learnt = yield from _by_network(pricer, contracts.rows(~certain), names)
+        found = {name: np.empty(len(contracts)) for name in names}
+        for name, column in found.items():
+            column[certain], column[~certain] = known[name], learnt[name]
+    else:
+        found = yield from _by_network(pricer, contracts, names)
+    return {name: found[name.removeprefix(GREEK)] for name in chosen}
+
+
+@program
+def _by_network(
+    pricer: Pricer, contracts: Contracts, names: Sequence[str]
+) -> Steps[dict[str, Column], ModelError]:
     rows, columns = batch_rows(len(contracts)), contracts.columns
     network = network_for(pricer.settings, list(columns), rows)
     value = _value(network)
@@ -78,23 +100,14 @@ def figures_of(
         if name == "vega" and column in VARIANCES:
             slope = 2 * np.sqrt(columns[column]) * slope
         found[name] = -slope if name == "theta" else slope
-    return {name: found[name.removeprefix(GREEK)] for name in chosen}
-
-
-def asset_and_cash(settings: Settings, row: Row) -> tuple[Value, Value]:
-    """The discounted forward and strike."""
-    return discounted_forward(model_of(settings), row), row["strike"] * _discount(row)
-
-
-def _discount(row: Row) -> Value:
-    return exp(-row["rate"] * row["expiry"])
+    return found
 
 
 def _value(network: Network) -> Value:
     row, law = network.row, network.law
-    asset, cash = asset_and_cash(network.settings, row)
+    asset, cash = asset_and_cash(model_of(network.settings), row)
     vanilla, chance = black(row["sign"], asset, cash, law.means, law.deviations)
-    return law.expected(ops.select(row["digital"] > 0, _discount(row) * chance, vanilla))
+    return law.expected(ops.select(row["digital"] > 0, discount_factor(row) * chance, vanilla))
 
 
 def _readers(network: Network, value: Value, names: Sequence[str]) -> Iterator[Graph]:
@@ -103,7 +116,7 @@ def _readers(network: Network, value: Value, names: Sequence[str]) -> Iterator[G
     yield Graph.of({"price": value})
     if "implied_vol" in names:
         # Whatever the row's type, the option out of the money keeps the most digits.
-        asset, cash = asset_and_cash(network.settings, row)
+        asset, cash = asset_and_cash(model_of(network.settings), row)
         sign = ops.select(cash < asset, -1.0, ops.constant(1.0, DType.F64))
         time_value = law.expected(black(sign, asset, cash, law.means, law.deviations)[0])
         deviation = implied_deviation(time_value, asset, cash)
