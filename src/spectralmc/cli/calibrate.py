@@ -16,7 +16,7 @@ from spectralmc.cli.options import (
     chosen_device,
 )
 from spectralmc.cli.output import Report
-from spectralmc.cli.price import RunFolderArgument
+from spectralmc.cli.price import RunFolderArgument, pricers_report
 from spectralmc.units import aligned
 
 
@@ -73,7 +73,8 @@ def calibrate(
         f"Fitted {fitted:,} of {quotes:,} quotes on {chosen}, "
         f"to {fit.volatility_rmse:.2%} RMSE of implied volatility\ndigest {fit.digest}",
     ]
-    return Report(
+    return pricers_report(
+        fit.pricer,
         "\n\n".join(section for section in sections if "\n" in section),
         {
             "digest": fit.digest,

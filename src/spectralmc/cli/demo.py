@@ -16,6 +16,7 @@ from spectralmc.cli.options import (
     ThreadsOption,
 )
 from spectralmc.cli.output import Report
+from spectralmc.cli.price import pricers_report
 from spectralmc.units import aligned
 
 EXAMPLES = Path(__file__).parents[1] / "pricing" / "examples"
@@ -59,13 +60,13 @@ def demo(
     shown = aligned(
         list(columns), [list(map(format, row, formats)) for row in rows], text_columns=2
     )
-    return Report(
+    return pricers_report(
+        pricer,
         f"{shown}\n\nLargest error {largest:.2f} basis points of spot, "
         f"after {pricer.step:,} steps on {plan.device}\ndigest {pricer.digest}",
         {
             "digest": pricer.digest,
             "prices_digest": priced.digest,
-            "step": pricer.step,
             "seed": plan.settings.seed,
             "device": str(plan.device),
             "max_error_bp": largest,

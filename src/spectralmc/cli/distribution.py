@@ -16,7 +16,7 @@ from spectralmc.cli.options import (
     chosen_device,
 )
 from spectralmc.cli.output import Report, refuse
-from spectralmc.cli.price import RunFolderArgument
+from spectralmc.cli.price import RunFolderArgument, pricers_report
 from spectralmc.units import counted
 
 
@@ -30,7 +30,7 @@ def distribution(
     ],
     probability: Annotated[
         float | None,
-        typer.Option(metavar="P", help="Of the lower tail: 0.01 gives the 99% value at risk."),
+        typer.Option(metavar="P", help="Of the lower tail: 0.01 gives the underlying's 99% VaR."),
     ] = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
@@ -49,12 +49,17 @@ def distribution(
     describing = answer_into(out, run_folder, question)
     described = computed(describing, chosen, require_gpu)
     rows = len(described.table)
-    return Report(
-        f"Described {counted(rows, 'distribution')} on {chosen}, into {out}\n"
+    subject = "the underlying" + "'s average" * (described.pricer.settings.payoff == "asian")
+    whose = f"value_at_risk and expected_shortfall are for one unit of {subject}, not an option\n"
+    return pricers_report(
+        described.pricer,
+        f"Described {counted(rows, 'distribution')} of {subject} on {chosen}, into {out}\n"
+        f"{whose * ('value_at_risk' in described.figures)}"
         f"digest {described.digest}",
         {
             "digest": described.digest,
             "rows": rows,
+            "subject": subject,
             "columns": list(described.figures),
             "device": str(chosen),
             "out": str(out),

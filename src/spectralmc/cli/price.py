@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
@@ -18,9 +19,20 @@ from spectralmc.cli.options import (
 from spectralmc.cli.output import Report, refuse
 from spectralmc.units import counted
 
+if TYPE_CHECKING:
+    from spectralmc.pricing import Pricer
+
 RunFolderArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="DIR", help="What `train` made.")
 ]
+
+
+def pricers_report(pricer: Pricer, text: str, fields: Mapping[str, object]) -> Report:
+    """A report of what was read from a pricer, which says how far its training got."""
+    step, steps = pricer.step, pricer.settings.training.steps
+    caution = f"Unfinished pricer: trained for {step:,} of {steps:,} steps\n" * (step < steps)
+    progress = {"step": step, "steps": steps, "unfinished": step < steps}
+    return Report(caution + text, {**fields, **progress})
 
 
 def price(
@@ -70,7 +82,8 @@ def price(
     rows = len(priced.table)
     simulated = int(priced.figures["simulated"].sum()) if simulate_outside else 0
     share = f", {simulated:,} by simulation," * simulate_outside
-    return Report(
+    return pricers_report(
+        priced.pricer,
         f"Priced {counted(rows, 'contract')}{share} on {chosen}, into {out}\n"
         f"digest {priced.digest}",
         {

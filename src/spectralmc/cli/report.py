@@ -15,7 +15,7 @@ from spectralmc.cli.options import (
     chosen_device,
 )
 from spectralmc.cli.output import Report
-from spectralmc.cli.price import RunFolderArgument
+from spectralmc.cli.price import RunFolderArgument, pricers_report
 from spectralmc.units import aligned
 
 
@@ -55,7 +55,8 @@ def report(
         for where, each in summaries.items()
     ]
     reference = "simulation" if findings.paths else "formula"
-    return Report(
+    return pricers_report(
+        findings.pricer,
         f"{aligned(['', *summaries['inside']], rows)}\n\n"
         f"Checked against a {reference} on {chosen}, into {out}\ndigest {findings.digest}",
         {

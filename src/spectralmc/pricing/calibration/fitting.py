@@ -23,7 +23,7 @@ from spectralmc.pricing.calibration.least_squares import (
 from spectralmc.pricing.calibration.screening import Reason, Screened, screened, volatilities
 from spectralmc.pricing.calibration.surface import surface_of
 from spectralmc.pricing.inputs.cells import Columns
-from spectralmc.pricing.network.pricer import Pricer
+from spectralmc.pricing.network.pricer import Pricer, warn_if_unfinished
 from spectralmc.pricing.settings.run import model_of
 from spectralmc.pricing.valuation.sums import median, root_mean_square
 from spectralmc.tables.table import Column
@@ -45,6 +45,7 @@ class Calibration:
     converged: bool
     quotes: Mapping[str, NDArray[Any]] = field(repr=False)
     """Columns with a row for each quote, in the given order. `dropped` is a reason, or empty."""
+    pricer: Pricer = field(repr=False)
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -104,6 +105,7 @@ def calibration_of(pricer: Pricer, chain: Chain) -> Steps[Calibration, ModelErro
         reason = f"{len(screen.kept)} quotes are usable, for {len(free)} parameters{listed}"
         yield from fail(InvalidInput(chain.source, reason))
     kept = {name: column[screen.kept] for name, column in screen.columns.items()}
+    yield from warn_if_unfinished(pricer)
     surface = yield from surface_of(pricer, kept, list(free))
 
     def point_at(values: Vector) -> dict[str, float]:
@@ -129,7 +131,7 @@ def calibration_of(pricer: Pricer, chain: Chain) -> Steps[Calibration, ModelErro
         )
     if not best.converged:
         yield from Warn("the fit was still improving at its last iteration")
-    return Calibration(point, at_edge, best.converged, _by_quote(chain, screen, fitted))
+    return Calibration(point, at_edge, best.converged, _by_quote(chain, screen, fitted), pricer)
 
 
 def _tolerances(quotes: Mapping[str, Column]) -> Column:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, final
 
 import numpy as np
@@ -14,6 +15,7 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
+from spectralmc.pricing.inputs.units import misplaced_units
 from spectralmc.tables.numbers import quoted
 from spectralmc.tables.table import Column, Table, column_key
 
@@ -51,6 +53,11 @@ class Words:
     @staticmethod
     def of_array(cells: NDArray[Any]) -> Words:
         """The same, with no Python object for each of millions of cells."""
+        if cells.dtype.kind in "biuf" and cells.size and (cells == cells[0]).all():
+            return Words([str(cells[0])], np.zeros(cells.size, np.intp))
+        if cells.dtype.kind in "biuf":
+            numbers, positions = np.unique(cells, return_inverse=True)
+            return Words([_text(number) for number in numbers], positions)
         if cells.dtype.kind == "U":
             distinct, codes = list[str](), np.full(cells.size, -1, np.intp)
             while len(distinct) < _FEW_WORDS and cells.size:
@@ -61,10 +68,25 @@ class Words:
                     return Words(distinct, codes)
         return Words.of(cells.tolist())
 
+    def rows(self, positions: Positions) -> Words:
+        return Words(self.distinct, self.codes[positions])
+
     def meanings(self, known: Mapping[str, float]) -> Column:
         """NaN for a word that is not known in any letter case."""
         found = [known.get(column_key(text), np.nan) for text in self.distinct]
         return np.array(found, np.float64)[self.codes]
+
+
+@final
+@frozen(eq=False)
+class OtherColumn:
+    """One that was not asked for. Its cells are looked at only if its name gives cause."""
+
+    name: str
+    read: Callable[[], Words]
+
+    def rows(self, positions: Positions) -> OtherColumn:
+        return OtherColumn(self.name, lambda: self.read().rows(positions))
 
 
 @final
@@ -78,12 +100,14 @@ class Cells:
     decimal_mark: str = "."
     blank: str = "nan"
     """What a message calls an empty cell."""
+    others: Sequence[OtherColumn] = ()
 
     def rows(self, positions: Positions) -> Cells:
         return evolve(
             self,
             numbers={name: column[positions] for name, column in self.numbers.items()},
-            words={name: Words(w.distinct, w.codes[positions]) for name, w in self.words.items()},
+            words={name: words.rows(positions) for name, words in self.words.items()},
+            others=[other.rows(positions) for other in self.others],
             count=len(positions),
             fault=among(self.fault, positions),
         )
@@ -137,7 +161,12 @@ def cells_of_columns(
     def fault(row: int, column: str, reason: str) -> InvalidInput:
         return InvalidInput(f"{subject}, index {row}, column {column}", reason)
 
-    return Success(Cells(columns, words_by_name, count, fault))
+    others = [
+        OtherColumn(name, functools.cache(functools.partial(_any_cells, given, name, count)))
+        for name in _names(given)
+        if isinstance(name, str) and name not in arrays
+    ]
+    return Success(Cells(columns, words_by_name, count, fault, others=others))
 
 
 def cells_of_table(table: Table, names: Sequence[str]) -> Outcome[Cells, InvalidInput]:
@@ -148,11 +177,38 @@ def cells_of_table(table: Table, names: Sequence[str]) -> Outcome[Cells, Invalid
         return read
     numbers = read.unwrap()
     words = {name: Words.of(table.texts(name)) for name in present if name in WORD_COLUMNS}
-    return Success(
-        Cells(
-            numbers.columns, words, len(table), table.fault, numbers.decimal_mark, "an empty cell"
-        )
+
+    def other(position: int) -> OtherColumn:
+        read = functools.cache(lambda: Words.of(table.texts(position)))
+        name = table.header[position].strip()
+        return OtherColumn(name if name.isprintable() else quoted(name), read)
+
+    others = [other(at) for at, name in enumerate(table.header) if column_key(name) not in present]
+    for row, name, reason in misplaced_units(table, numbers.columns):
+        return Failure(table.fault(row, name, f"{quoted(table.texts(name)[row])} {reason}"))
+    mark, blank = numbers.decimal_mark, "an empty cell"
+    return Success(Cells(numbers.columns, words, len(table), table.fault, mark, blank, others))
+
+
+def _names(given: Columns) -> Iterable[object]:
+    """A container that cannot list its columns shows none."""
+    names: Iterable[object] = (
+        given.keys() if hasattr(given, "keys") else getattr(given, "columns", ())
     )
+    return names
+
+
+def _any_cells(given: Columns, name: str, count: int) -> Words:
+    """What has no cell for each row, such as one schedule of dividends, stands for every row."""
+    column = given[name]
+    if hasattr(column, "__array__") and not hasattr(column, "detach"):
+        column = np.asarray(column)
+        if column.shape == (count,) and column.dtype.kind in "Ubiuf":
+            return Words.of_array(column)
+    cells = column.tolist() if hasattr(column, "tolist") else column
+    if isinstance(cells, Sequence) and not isinstance(cells, str) and len(cells) == count:
+        return Words.of([_text(cell) for cell in cells])
+    return Words([_text(cells)], np.zeros(count, np.intp))
 
 
 def _text(cell: object) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, final
 
 import numpy as np
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
 from spectralmc.pricing.inputs.cells import Cells, Fault, among, cells_of_columns, cells_of_table
 from spectralmc.pricing.inputs.cells import Columns as Columns
+from spectralmc.pricing.inputs.terms import unpriced_terms
 from spectralmc.pricing.models.average import CARRY, Averaged
 from spectralmc.pricing.models.interface import Box, Mask, Model, Rows
 from spectralmc.pricing.settings.box import axes
@@ -88,8 +89,10 @@ def checked(model: Model, cells: Cells, box: Box | None) -> Outcome[Contracts, I
     ):
         if (error := first_broken(cells, rules)) is not None:
             return Failure(error)
-    digital = (payoffs == DIGITAL).astype(np.float64)
-    return Success(Contracts({"sign": signs, "digital": digital, **numbers}, cells.fault))
+    columns = {"sign": signs, "digital": (payoffs == DIGITAL).astype(np.float64), **numbers}
+    if (error := first_unpriced(model, cells, columns)) is not None:
+        return Failure(error)
+    return Success(Contracts(columns, cells.fault))
 
 
 def certain_rows(model: Model, columns: Rows) -> Mask:
@@ -117,6 +120,15 @@ def first_broken(cells: Cells, rules: Iterable[Rule]) -> InvalidInput | None:
             row, others = int(wrong[0]), wrong.size - 1
             also = f" (and {others:,} more in this column)" * (others > 0)
             return cells.fault(row, name, f"{cells.shown(row, name)} {reason}{also}")
+    return None
+
+
+def first_unpriced(model: Model, cells: Cells, columns: Rows) -> InvalidInput | None:
+    """The first cell that is not read, and whose term would change its row's result."""
+    for name, words, acceptable, reason in unpriced_terms(model, cells, columns):
+        rule = name, acceptable, f"{reason}. To ignore the column, rename it"
+        if (error := first_broken(evolve(cells, words={name: words}), [rule])) is not None:
+            return error
     return None
 
 

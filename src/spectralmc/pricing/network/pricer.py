@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from os import PathLike
 from pathlib import PurePath
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Never, final
 
 import numpy as np
 from attrs import field, frozen
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from effects.arrays import Arrays, digest
 from effects.errors import InvalidInput
 from effects.graph import TensorType
+from effects.process import Warn
 from effects.program import Outcome, Steps, fail, program, require
 from spectralmc.pricing.network.inference import input_name, weight_types
 from spectralmc.pricing.settings.box import feature_count
@@ -51,9 +53,28 @@ class Pricer:
         """A plain torch module with these weights, in evaluation mode."""
         import torch
 
+        if message := unfinished(self):  # no program is running, whose effect this could be
+            logging.getLogger("spectralmc").warning(message)
         network = blank_network(self.settings).unwrap()
         network.load_state_dict({n: torch.tensor(a.data) for n, a in self.weights.items()})
         return network.eval()
+
+
+def unfinished(pricer: Pricer) -> str | None:
+    """What to say of a pricer whose run has not taken all its steps."""
+    steps = pricer.settings.training.steps
+    if pricer.step >= steps:
+        return None
+    return (
+        f"the pricer is unfinished: its training stopped after {pricer.step:,} of {steps:,} "
+        "steps, so its results may be far off"
+    )
+
+
+@program
+def warn_if_unfinished(pricer: Pricer) -> Steps[None, Never]:
+    if message := unfinished(pricer):
+        yield from Warn(message)
 
 
 def blank_network(settings: Settings) -> Outcome[MixtureNetwork, InvalidInput]:

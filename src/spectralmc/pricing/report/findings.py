@@ -12,13 +12,14 @@ from attrs import frozen
 
 from effects.arrays import Array, digest
 from effects.program import Steps, program
-from spectralmc.pricing.network.pricer import Pricer
+from spectralmc.pricing.inputs.cells import Cells
+from spectralmc.pricing.network.pricer import Pricer, warn_if_unfinished
 from spectralmc.pricing.report import smiles
 from spectralmc.pricing.report.smiles import Smiles
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.simulation import simulated
 from spectralmc.pricing.valuation.analysis import implied_vols
-from spectralmc.pricing.valuation.distributions import distribution
+from spectralmc.pricing.valuation.distributions import distribution_of, point_columns
 from spectralmc.pricing.valuation.prices import figures_of
 from spectralmc.pricing.valuation.sums import root_mean_square
 from spectralmc.tables.table import Column
@@ -87,6 +88,7 @@ def has_a_formula(settings: Settings) -> bool:
 
 @program
 def findings_of(pricer: Pricer, points: int | None, paths: int) -> Steps[Findings, ModelError]:
+    yield from warn_if_unfinished(pricer)
     settings = pricer.settings
     count = points or (POINTS_BY_FORMULA if has_a_formula(settings) else POINTS_BY_SIMULATION)
     central = smiles.central_places(settings, EXPIRY_SHARES)[
@@ -139,7 +141,10 @@ def formula_prices(settings: Settings, options: Smiles) -> Steps[Column, ModelEr
 def _curves(pricer: Pricer, places: Column) -> Steps[dict[str, Column], ModelError]:
     options = yield from smiles.smiles_at(pricer.settings, places, FINE_SCORES)
     columns = options.contracts.columns
-    law = yield from distribution(pricer, {**columns, "level": columns["strike"]})
+    points = {name: columns[name] for name in point_columns(pricer.settings)}
+    points["level"] = columns["strike"]
+    cells = Cells(points, {}, len(options.contracts), options.contracts.fault)
+    law = yield from distribution_of(pricer, cells)
     found = yield from figures_of(pricer, options.contracts, ["implied_vol"])
     return _by_point(options, found | {"density": law["density"]})
 

@@ -19,7 +19,7 @@ from spectralmc.pricing.inputs.contracts import (
 )
 from spectralmc.pricing.inputs.market import asset_and_cash
 from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
-from spectralmc.pricing.network.pricer import Pricer
+from spectralmc.pricing.network.pricer import Pricer, warn_if_unfinished
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.simulation import DEFAULT_PATHS, simulated
 from spectralmc.pricing.valuation.black import implied_deviation, time_value
@@ -50,6 +50,7 @@ def analyse(
     checked = yield from require(
         from_columns(pricer.settings, contracts, anywhere=simulate_outside)
     )
+    yield from warn_if_unfinished(pricer)
     if simulate_outside:
         return (yield from figures_anywhere(pricer, checked, names, paths, seed))
     return (yield from figures_of(pricer, checked, names))

@@ -10,10 +10,16 @@ from effects.numerics.functions import exp, log, normal_cdf, normal_quantile
 from effects.numerics.slopes import normal_density
 from effects.program import Steps, fail, program, require
 from spectralmc.pricing.inputs.cells import Cells, Columns, cells_of_columns
-from spectralmc.pricing.inputs.contracts import Rule, first_broken, number_columns, number_rules
+from spectralmc.pricing.inputs.contracts import (
+    Rule,
+    first_broken,
+    first_unpriced,
+    number_columns,
+    number_rules,
+)
 from spectralmc.pricing.inputs.market import discounted_forward
 from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
-from spectralmc.pricing.network.pricer import Pricer, as_inputs
+from spectralmc.pricing.network.pricer import Pricer, as_inputs, warn_if_unfinished
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.law import Law, Row, network_for
 from spectralmc.tables.table import Column
@@ -29,11 +35,14 @@ def distribution(pricer: Pricer, points: Columns) -> Steps[dict[str, Column], Mo
     """The `mean`, `deviation`, `skewness` and `kurtosis` of log(S / spot) at expiry.
 
     A column `level` adds the `density` and `cdf` of S there. A column `probability` adds that
-    `quantile` of S, and the `value_at_risk` and `expected_shortfall` of a unit bought at the spot.
+    `quantile` of S, and the `value_at_risk` and `expected_shortfall` of a unit of the underlying
+    bought at the spot. They are never an option's.
     """
     required = point_columns(pricer.settings)
     cells = yield from require(cells_of_columns(points, required, QUESTIONS, "points"))
-    return (yield from distribution_of(pricer, cells))
+    found = yield from distribution_of(pricer, cells)
+    yield from warn_if_unfinished(pricer)
+    return found
 
 
 def point_columns(settings: Settings) -> Sequence[str]:
@@ -43,11 +52,13 @@ def point_columns(settings: Settings) -> Sequence[str]:
 @program
 def distribution_of(pricer: Pricer, cells: Cells) -> Steps[dict[str, Column], ModelError]:
     rows, columns = batch_rows(cells.count), cells.numbers
-    if (error := first_broken(cells, _rules(pricer.settings, columns))) is not None:
+    model = model_of(pricer.settings)
+    error = first_broken(cells, _rules(pricer.settings, columns))
+    if (error := error or first_unpriced(model, cells, columns)) is not None:
         yield from fail(error)
     network = network_for(pricer.settings, list(columns), rows)
     row, law = network.row, network.law
-    forward = discounted_forward(model_of(pricer.settings), row) * exp(row["rate"] * row["expiry"])
+    forward = discounted_forward(model, row) * exp(row["rate"] * row["expiry"])
     groups = [_moments(law, log(forward / row["spot"]))]
     if "level" in row:
         groups.append(_at_level(law, forward, row["level"]))

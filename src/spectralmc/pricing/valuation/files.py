@@ -15,7 +15,7 @@ from effects.program import Action, Steps, fail, program, require
 from effects.storage import CheckWritable, write_pieces
 from spectralmc.pricing.inputs.cells import cells_of_table
 from spectralmc.pricing.inputs.contracts import OPTIONAL_COLUMNS, from_table, number_columns
-from spectralmc.pricing.network.pricer import Pricer, load
+from spectralmc.pricing.network.pricer import Pricer, load, warn_if_unfinished
 from spectralmc.pricing.simulation import DEFAULT_PATHS
 from spectralmc.pricing.valuation.analysis import Figures, figures_anywhere
 from spectralmc.pricing.valuation.distributions import QUESTIONS, distribution_of, point_columns
@@ -29,6 +29,7 @@ FileError: TypeAlias = ModelError | StorageFailed
 @final
 @frozen(eq=False)
 class Answered:
+    pricer: Pricer
     table: Table
     """The given rows and columns, and then the figures."""
     figures: Figures
@@ -53,11 +54,12 @@ def price_file(
     table = yield from read_table(path, ("type", *number_columns(settings)), OPTIONAL_COLUMNS)
     yield from require_free(table, [*names, *("std_error", "simulated") * simulate_outside])
     contracts, mark = yield from require(from_table(settings, table, anywhere=simulate_outside))
+    yield from warn_if_unfinished(pricer)
     if simulate_outside:
-        return _answered(
-            table, (yield from figures_anywhere(pricer, contracts, names, paths, seed)), mark
-        )
-    return _answered(table, (yield from figures_of(pricer, contracts, names)), mark)
+        found = yield from figures_anywhere(pricer, contracts, names, paths, seed)
+    else:
+        found = yield from figures_of(pricer, contracts, names)
+    return _answered(pricer, table, found, mark)
 
 
 @program
@@ -75,7 +77,8 @@ def distribution_file(
         cells = evolve(cells, numbers=given)
     figures = yield from distribution_of(pricer, cells)
     yield from require_free(table, figures)
-    return _answered(table, figures, cells.decimal_mark)
+    yield from warn_if_unfinished(pricer)
+    return _answered(pricer, table, figures, cells.decimal_mark)
 
 
 @program
@@ -88,10 +91,10 @@ def answer_into(
     return answered
 
 
-def _answered(table: Table, figures: Figures, decimal_mark: str) -> Answered:
+def _answered(pricer: Pricer, table: Table, figures: Figures, decimal_mark: str) -> Answered:
     for name, column in figures.items():
         if column.dtype == np.bool_:
             table = table.with_texts(name, np.where(column, "true", "false").tolist())
         else:
             table = table.with_column(name, column, decimal_mark)
-    return Answered(table, figures)
+    return Answered(pricer, table, figures)

@@ -22,7 +22,7 @@ from spectralmc.pricing.inputs.contracts import (
 )
 from spectralmc.pricing.inputs.market import asset_and_cash, discount_factor
 from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
-from spectralmc.pricing.network.pricer import Pricer, as_inputs
+from spectralmc.pricing.network.pricer import Pricer, as_inputs, warn_if_unfinished
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.black import black, implied_deviation
 from spectralmc.pricing.valuation.intrinsic import intrinsic_figures
@@ -41,6 +41,7 @@ VARIANCES = ("v0", "xi0")
 def price(pricer: Pricer, contracts: Columns) -> Steps[Column, ModelError]:
     """The price of each contract. The columns are those of a contracts file."""
     checked = yield from require(from_columns(pricer.settings, contracts))
+    yield from warn_if_unfinished(pricer)
     return (yield from figures_of(pricer, checked, ["price"]))["price"]
 
 
