@@ -55,6 +55,15 @@ def assert_refused(result, message, folder):
     assert {path.name for path in folder.iterdir()} <= {"run.toml", "contracts.csv"}
 
 
+def test_an_unfinished_pricer_says_so_and_the_risk_is_the_underlyings(device, run_folder, tmp_path):
+    arguments = (run_folder, PUBLISHED, "--out", tmp_path / "out.csv", "--device", device)
+    report = as_json("price", *arguments)
+    assert (report["step"], report["steps"], report["unfinished"]) == (20, 1500, True)
+    text = spectralmc("distribution", *arguments, "--probability", 0.01).stdout
+    assert "Unfinished pricer: trained for 20 of 1,500 steps" in text
+    assert "for one unit of the underlying, not an option" in text
+
+
 def test_train_makes_the_folder_that_python_does(device, run_file, run_folder, tmp_path):
     out = tmp_path / "deep" / "run"
     arguments = ("--out", out, "--device", device, "--stop-after", 20, "--json")

@@ -32,7 +32,8 @@ def pricers_report(pricer: Pricer, text: str, fields: Mapping[str, object]) -> R
     step, steps = pricer.step, pricer.settings.training.steps
     caution = f"Unfinished pricer: trained for {step:,} of {steps:,} steps\n" * (step < steps)
     progress = {"step": step, "steps": steps, "unfinished": step < steps}
-    return Report(caution + text, {**fields, **progress})
+    summary, _, digest = text.rpartition("\n")
+    return Report(f"{summary}\n{caution}{digest}", {**fields, **progress})
 
 
 def price(

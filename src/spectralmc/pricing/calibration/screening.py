@@ -15,8 +15,9 @@ from effects.numerics.functions import exp
 from effects.program import Steps, program
 from spectralmc.pricing.calibration.chain import RATES, Chain
 from spectralmc.pricing.calibration.parity import forward_and_discount
-from spectralmc.pricing.inputs.contracts import ROUNDING, Mask
+from spectralmc.pricing.inputs.contracts import ROUNDING
 from spectralmc.pricing.inputs.row_evaluation import column_of, formulas_over
+from spectralmc.pricing.models.interface import Mask
 from spectralmc.pricing.valuation.black import black_vega, implied_deviation, time_value
 from spectralmc.tables.table import Column
 from spectralmc.training.calling import ModelError
