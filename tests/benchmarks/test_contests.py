@@ -13,7 +13,7 @@ from torch import nn
 import spectralmc as smc
 from effects.arrays import digest
 from effects.graph import DType
-from spectralmc.checks.benchmarks import examples, models, operations, paths, suite
+from spectralmc.checks.benchmarks import calls, examples, models, operations, paths, suite
 from spectralmc.checks.benchmarks.batches import Listed, labelled
 from spectralmc.checks.benchmarks.contest import Schedule, measure
 from spectralmc.checks.benchmarks.data import built, uniform
@@ -68,6 +68,13 @@ def test_the_sides_take_turns_and_the_digest_is_of_our_result(run, timed_device)
     torch.testing.assert_close(peer.cpu(), ours)
     # Two operands and one result; a dropped result must not be alive beside the next.
     assert measured.our_bytes == measured.peer_bytes == 4 * (64 * 32 + 16 * 64 + 32 * 16)
+
+
+def test_a_row_of_calls_times_both_sides_and_digests_what_call_gives(run, timed_device):
+    model, x = built(TASK.model), uniform(0, (4, 8))
+    measured = calls.measure(lambda: (model, (x,)), Schedule(1, 2, 2), timed_device, False)
+    assert measured.digest == digest({"result/0": smc.Array.of(run(smc.call(model, x)).numpy())})
+    assert measured.speed > 0
 
 
 def test_the_tally_follows_storage_and_not_views():
@@ -131,6 +138,7 @@ def shapes(factory):
 def test_the_large_models_have_their_published_sizes():
     assert sum(map(math.prod, shapes(models.resnet18))) == 11_689_512
     assert sum(map(math.prod, shapes(models.Gpt2))) == 124_439_808
+    assert sum(map(math.prod, shapes(models.MiniLm))) == 22_713_216
 
 
 @pytest.mark.slow
@@ -159,6 +167,8 @@ def test_every_row_has_a_name_of_its_own_and_a_target(kind):
     rows = suite.benchmarks(kind)
     assert len({row.name for row in rows}) == len(rows)
     free = {r.name for r in rows if not (r.targets.speed or r.targets.seconds or r.targets.rate)}
+    free -= {"compile-10000-calls"}  # its target is for memory
     only_reported = {f"llm-smollm2-{task}" for task in ("decode-1", "decode-16", "prefill")}
     only_reported |= {"llm-gpt-oss-20b-prefill", "llm-gpt-oss-120b-decode-1"}
+    only_reported |= {"compile-mlp", "compile-minilm"}
     assert free == (set() if kind == smc.Cpu() else only_reported | {"price-against-simulation"})

@@ -7,7 +7,7 @@ that a change in the machine's speed meets both sides.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, final
 
@@ -99,7 +99,7 @@ def measure(contest: Contest, device: Device, others: bool) -> Measurement:
 
 @final
 @define(eq=False)
-class _Rival:
+class Rival:
     name: str
     device: Device
     mode: Mode
@@ -109,11 +109,11 @@ class _Rival:
 
     def timed(self, steps: range) -> float:
         with peer_settings(self.device, self.mode):
-            _settle(self.device)
+            settle(self.device)
             return seconds_each(self.step, steps, torch_device(self.device))
 
 
-def _warmed(name: str, peer: Peer, device: Device, mode: Mode) -> _Rival:
+def warmed(name: str, peer: Peer, device: Device, mode: Mode) -> Rival:
     """The second step is the first to meet an optimiser's state, and so has the true peak."""
     where = torch_device(device)
     tally = TensorTally(where)
@@ -123,10 +123,24 @@ def _warmed(name: str, peer: Peer, device: Device, mode: Mode) -> _Rival:
             stack.enter_context(tally)
         step(0)
         step(0)
-    return _Rival(name, device, mode, step, tally.peak_bytes)
+    return Rival(name, device, mode, step, tally.peak_bytes)
 
 
-def _settle(device: Device) -> None:
+def other_rivals(
+    peer: Peer, device: Device, modes: Iterable[Mode]
+) -> tuple[list[Rival], dict[str, str]]:
+    """The peer in each mode that the device has, and the cause for each mode that fails."""
+    rivals, absent = [], {}
+    for mode in modes:
+        try:
+            if mode is not Mode.TF32 or isinstance(device, Gpu):
+                rivals.append(warmed(mode.value, peer, device, mode))
+        except Exception as error:  # a peer with no target must not cost us the row
+            absent[mode.value] = in_one_line(error)
+    return rivals, absent
+
+
+def settle(device: Device) -> None:
     if isinstance(device, Cpu):
         time.sleep(_SETTLE_SECONDS)
 
@@ -136,13 +150,9 @@ class _Referee:
     def __init__(self, contest: Contest, device: Device, others: bool, stack: ExitStack) -> None:
         self._contest = contest
         self._device = device
-        self._modes = [
-            mode
-            for mode in contest.modes * others
-            if mode is not Mode.TF32 or isinstance(device, Gpu)
-        ]
+        self._modes = contest.modes * others
         self._warming_up = stack
-        self._rivals: list[_Rival] = []
+        self._rivals: list[Rival] = []
         self._absent: dict[str, str] = {}
         self._samples: list[float] = []
         self._cached = cached_modules()
@@ -183,21 +193,17 @@ class _Referee:
             self._samples.append(seconds / schedule.turn)
             for rival in self._rivals:
                 rival.samples.append(rival.timed(range(taken - schedule.turn, taken)))
-        _settle(self._device)
+        settle(self._device)
 
     def _enter_rivals(self) -> None:
         peers, trial = self._contest.peers, range(self._contest.schedule.turn)
         if not peers:
             return
-        candidates = (_warmed(name, peer, self._device, Mode.EAGER) for name, peer in peers.items())
+        candidates = (warmed(name, peer, self._device, Mode.EAGER) for name, peer in peers.items())
         rounds = range(1 + (len(peers) > 1))
         fastest = min(candidates, key=lambda rival: min(rival.timed(trial) for _ in rounds))
-        self._rivals = [fastest]
-        for mode in self._modes:
-            try:
-                self._rivals.append(_warmed(mode.value, peers[fastest.name], self._device, mode))
-            except Exception as error:  # a peer with no target must not cost us the row
-                self._absent[mode.value] = in_one_line(error)
+        others, self._absent = other_rivals(peers[fastest.name], self._device, self._modes)
+        self._rivals = [fastest, *others]
 
     def measurement(self, digest: str) -> Measurement:
         schedule = self._contest.schedule

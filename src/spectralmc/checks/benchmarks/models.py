@@ -82,3 +82,44 @@ class Gpt2(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.blocks(self.tokens(tokens) + self.positions[: tokens.shape[1]])
         return functional.linear(self.norm(x), self.tokens.weight)
+
+
+class _EncoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.projections = nn.ModuleList(nn.Linear(width, width) for _ in range(3))
+        self.merge = nn.Linear(width, width)
+        self.merge_norm = nn.LayerNorm(width, 1e-12)
+        self.feed = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.feed_norm = nn.LayerNorm(width, 1e-12)
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+        query, key, value = (
+            each(x).unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in self.projections
+        )
+        attended = functional.scaled_dot_product_attention(query, key, value, visible)
+        x = self.merge_norm(x + self.merge(attended.transpose(1, 2).flatten(2)))
+        normalised: Tensor = self.feed_norm(x + self.feed(x))
+        return normalised
+
+
+class MiniLm(nn.Module):
+    """all-MiniLM-L6-v2, which is a small BERT. It gives each token's state and the pooled one."""
+
+    def __init__(self, width: int = 384, heads: int = 12, layers: int = 6) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(30522, width)
+        self.positions = nn.Parameter(torch.zeros(512, width))
+        self.segments = nn.Parameter(torch.zeros(2, width))
+        self.norm = nn.LayerNorm(width, 1e-12)
+        self.layers = nn.ModuleList(_EncoderLayer(width, heads) for _ in range(layers))
+        self.pool = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.norm(self.tokens(tokens) + self.segments[0] + self.positions[: tokens.shape[1]])
+        for layer in self.layers:
+            x = layer(x, mask[:, None, None])
+        return x, self.pool(x[:, 0]).tanh()

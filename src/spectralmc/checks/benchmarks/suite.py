@@ -16,6 +16,7 @@ from effects.arrays import digest_of_digests
 from effects.devices import Device
 from effects.storage import ReadFile
 from spectralmc.checks.benchmarks import (
+    calls,
     examples,
     llm,
     operations,
@@ -42,6 +43,7 @@ FAMILIES: Sequence[Callable[[Device], Iterable[Benchmark]]] = (
     uploads.benchmarks,
     examples.benchmarks,
     training.benchmarks,
+    calls.benchmarks,
     workers.benchmarks,
     pricers.benchmarks,
     llm.benchmarks,

@@ -1,0 +1,144 @@
+"""The GPU engine's bookkeeping, against a driver and a stream that only keep records."""
+
+import contextlib
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+import spectralmc as smc
+from effects.errors import OutOfMemory
+from effects.graph import DType, Graph, ops
+from interpreters.compiler.plan import plan
+from interpreters.gpu import driver, engine, pacing
+from interpreters.gpu.vendors import CUDA
+from interpreters.refusal import Refusal
+from interpreters.runtime.dry_engine import DryEngine
+from interpreters.runtime.engine import Abandoned, Location
+
+STREAM, BASES = 7, (0, 1 << 20, 2 << 20, 3 << 20)
+
+
+class Gpu:
+    """Stands for the driver's library and for torch's stream."""
+
+    cuda_stream = STREAM
+
+    def __init__(self):
+        self.calls, self.live, self.failing = [], set(), set()
+        self._handles = itertools.count(100)
+
+    def __getitem__(self, name):
+        role = next(role for role, each in CUDA.driver_functions.items() if each == name)
+        return lambda *arguments: self._call(role, arguments)
+
+    def _call(self, role, arguments):
+        if role in self.failing:
+            return driver.OUT_OF_MEMORY
+        if role.startswith(("destroy", "unload")):
+            self.live.remove(arguments[0].value)
+        for out in (each._obj for each in arguments if hasattr(each, "_obj")):
+            out.value = next(self._handles)
+            self.live |= {out.value} if role != "get_function" else set()
+        recorded = role == "launch_kernel" and arguments[8] != STREAM
+        self.calls.append("record_kernel" if recorded else role)
+        return 0
+
+    def synchronize(self):
+        self.calls.append("wait")
+
+    def record_event(self):
+        return self
+
+    def taken(self, *roles):
+        calls, self.calls = self.calls, []
+        return [each for each in calls if each in roles]
+
+
+@pytest.fixture
+def gpu():
+    return Gpu()
+
+
+@pytest.fixture
+def backend(gpu, monkeypatch):
+    def compile_plan(planned, *_):
+        kernel = SimpleNamespace(blocks=1, threads=1, partial_bytes=0, variant="")
+        return [(kernel, "name", str(call.kernel.axes).encode()) for call in planned.calls]
+
+    monkeypatch.setattr(driver, "load_library", lambda *_: (gpu, None))
+    monkeypatch.setattr(engine, "streams", lambda _: (gpu, gpu))
+    monkeypatch.setattr(engine, "GpuMemory", lambda _: DryEngine.memory)
+    monkeypatch.setattr(engine.Workspace, "of", lambda *_: SimpleNamespace(address=0))
+    monkeypatch.setattr(engine, "compile_plan", compile_plan)
+    monkeypatch.setattr(engine, "", lambda _: None)
+    monkeypatch.setattr(engine.GpuBackend, "current", contextlib.nullcontext)
+    return engine.GpuBackend(smc.Cuda(0), SimpleNamespace(vendor=CUDA))
+
+
+def products(side, count):
+    x = y = ops.placeholder("x", DType.F32, (side, side))
+    for _ in range(count):
+        y = ops.matmul(y, x)
+    return plan(Graph.of({"y": y}), {"x": Location(0, 0)}, {"y": Location(1, 0)})
+
+
+def test_a_plan_that_repeats_is_recorded_off_the_shared_stream(backend, gpu):
+    loaded = backend.load(products(512, 3))
+    gpu.taken()
+    for expected in (
+        ["launch_kernel"] * 3,
+        ["record_kernel"] * 3 + ["launch_graph"],
+        ["launch_graph"],
+    ):
+        loaded.run(BASES)
+        assert gpu.taken("launch_kernel", "record_kernel", "launch_graph", "wait") == expected
+    backend.finish()
+    assert not gpu.live
+
+
+def test_a_long_plan_is_queued_two_stretches_at_a_time(backend, gpu):
+    loaded = backend.load(products(1 << 14, 4))
+    gpu.taken()
+    loaded.run(BASES)
+    ahead, paced = ["launch_kernel"] * 2, ["wait", "launch_kernel"] * 2
+    assert gpu.taken("launch_kernel", "wait") == ahead + paced
+
+
+def test_stretches_cover_every_call_once():
+    whole = pacing.STRETCH_WORK
+    assert pacing.stretches([]) == []
+    assert pacing.stretches([1, whole, whole, 2, 3]) == [
+        (slice(0, 2), whole + 1),
+        (slice(2, 3), whole),
+        (slice(3, 5), 5),
+    ]
+
+
+def test_a_dropped_plan_takes_its_graphs_and_unshared_modules_with_it(backend, gpu):
+    kept, sharing, alone = (
+        backend.load(products(*each)) for each in ((512, 2), (512, 3), (640, 2))
+    )
+    for loaded in [kept, sharing, alone] * 2:
+        loaded.run(BASES)
+    del sharing, alone, loaded
+    gpu.taken()
+    backend.load(products(512, 2))
+    freed = ["wait", "destroy_instance", "destroy_instance", "unload_module"]
+    assert gpu.taken("load_module", *freed) == freed
+    kept.run(BASES)
+    assert gpu.taken("launch_graph", "launch_kernel") == ["launch_graph"]
+
+
+def test_running_out_of_memory_says_whether_kernels_may_have_run(backend, gpu):
+    loaded = backend.load(products(512, 2))
+    gpu.failing = {"instantiate_graph"}
+    for _ in range(2):
+        loaded.run(BASES)
+        assert gpu.taken("launch_kernel") == ["launch_kernel"] * 2
+    gpu.failing = {"launch_kernel"}
+    with pytest.raises(Refusal) as raised:
+        loaded.run(BASES)
+    assert isinstance(raised.value, Abandoned) and isinstance(raised.value.error, OutOfMemory)
+    backend.finish()
+    assert not gpu.live
