@@ -239,7 +239,7 @@ class Compiled(Generic[P, R]):
         )
         captured = yield from using(self._numerics, capture)
         guards.excuse_capture()
-        made = yield from self._adopted(captured, saved)
+        made = yield from self._adopted(captured, saved, guards)
         for changes in before, guards.changes:
             self._graphs[signature, changes] = made
         while len(self._graphs) > PREPARED_GRAPHS:
@@ -261,7 +261,9 @@ class Compiled(Generic[P, R]):
         return saved
 
     @program
-    def _adopted(self, captured: Captured, saved: _Group) -> Steps[_Specialisation, CallError]:
+    def _adopted(
+        self, captured: Captured, saved: _Group, guards: Guards
+    ) -> Steps[_Specialisation, CallError]:
         """Names each weight by the tensor that it is, since each capture numbers its constants."""
         graph = reporting_faults(captured.graph)
         graph = Graph.of({n: v for n, v in graph.apply({}).items() if n not in captured.state})
@@ -282,7 +284,7 @@ class Compiled(Generic[P, R]):
                 names[name] = f"tensor/{next(self._numbers)}"
                 new[names[name]] = source
         if new:
-            groups[added := _Group(Weights(new))] = None
+            groups[added := _Group(Weights(new, guards.batch_counters()))] = None
             self._groups.add(added)
         types = graph.input_types
         renamed = {

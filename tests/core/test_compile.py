@@ -159,6 +159,7 @@ def hooked(model):
 
 CHANGES = {
     "an optimiser's step": optimised,
+    "a fused optimiser's step": functools.partial(optimised, fused=True),
     "load_state_dict": lambda model: model.load_state_dict(mlp(1).state_dict()),
     "assigned weights": lambda model: model.load_state_dict(mlp(1).state_dict(), assign=True),
     "new data": lambda model: setattr(model[0].bias, "data", torch.ones(8)),
@@ -179,6 +180,16 @@ def test_a_changed_module_is_followed(change, through_closure, session):
     before = smc.unwrap(forward(X))
     CHANGES[change](model)
     assert not torch.equal(assert_as_called(forward, function, X), before)
+
+
+def test_statistics_that_pytorch_has_updated_are_followed(session):
+    model = nn.BatchNorm1d(4).eval()
+    for function in model, lambda x: model(x):
+        forward = smc.compile(function, session)
+        before = smc.unwrap(forward(X))
+        model.train()(X)
+        model.eval()
+        assert not torch.equal(assert_as_called(forward, function, X), before)
 
 
 def test_new_values_need_no_capture_and_new_types_do(session, tally):

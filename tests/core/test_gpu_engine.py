@@ -5,16 +5,19 @@ import itertools
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import spectralmc as smc
 from effects.errors import OutOfMemory
 from effects.graph import DType, Graph, ops
+from interpreters.capture.conversion import gpu_array_of, tensor_of
 from interpreters.compiler.plan import plan
-from interpreters.gpu import driver, engine, pacing
+from interpreters.gpu import driver, engine, memory, pacing
 from interpreters.gpu.vendors import CUDA
 from interpreters.refusal import Refusal
 from interpreters.runtime.dry_engine import DryEngine
 from interpreters.runtime.engine import Abandoned, Location
+from interpreters.runtime.memory import Block, layout_of
 
 STREAM, BASES = 7, (0, 1 << 20, 2 << 20, 3 << 20)
 
@@ -71,7 +74,7 @@ def backend(gpu, monkeypatch):
     monkeypatch.setattr(engine, "GpuMemory", lambda _: DryEngine.memory)
     monkeypatch.setattr(engine.Workspace, "of", lambda *_: SimpleNamespace(address=0))
     monkeypatch.setattr(engine, "compile_plan", compile_plan)
-    monkeypatch.setattr(engine, "", lambda _: None)
+    monkeypatch.setattr(engine, "target_of", lambda _: None)
     monkeypatch.setattr(engine.GpuBackend, "current", contextlib.nullcontext)
     return engine.GpuBackend(smc.Cuda(0), SimpleNamespace(vendor=CUDA))
 
@@ -142,3 +145,38 @@ def test_running_out_of_memory_says_whether_kernels_may_have_run(backend, gpu):
     assert isinstance(raised.value, Abandoned) and isinstance(raised.value.error, OutOfMemory)
     backend.finish()
     assert not gpu.live
+
+
+class Stream(contextlib.nullcontext):
+    def __init__(self, name, waits):
+        super().__init__()
+        self.name, self._waits = name, waits
+
+    def wait_stream(self, other):
+        self._waits.append((self.name, other.name))
+
+
+def test_tensors_come_and_go_whole_between_waits_for_each_others_stream(monkeypatch):
+    """The host's tensors stand for the GPU's."""
+    waits, gpu = [], smc.Cuda(0)
+    monkeypatch.setattr(memory, "streams", lambda _: [Stream(n, waits) for n in ("ours", "upload")])
+    monkeypatch.setattr(memory, "_own_handle", lambda stream: stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Stream("callers", waits))
+    monkeypatch.setattr(
+        memory.GpuMemory,
+        "_allocated",
+        lambda _, placement, size: Block(placement, 0, torch.empty(size, dtype=torch.uint8)),
+    )
+    base = torch.arange(48.0).reshape(6, 8)
+    pairs = torch.complex(base, -base)
+    layouts = [base.T, base[1::2, 3:], base[0].expand(3, 8), base[2, 3], base[:0]]
+    types = [base.bfloat16().T, base.double(), base > 9, pairs.conj().T, pairs[0, 1], pairs[:0]]
+    given = {str(number): each for number, each in enumerate(layouts + types)}
+    arrays = {name: gpu_array_of(each, gpu, name) for name, each in given.items()}
+    layout, held = layout_of({n: each.type for n, each in arrays.items()}), memory.GpuMemory(gpu)
+    block = held.imported(arrays, layout, gpu)
+    back = held.exported(block, layout)
+    block.data.zero_()
+    for name, each in given.items():
+        torch.testing.assert_close(tensor_of(back[name], each.dtype), each, rtol=0, atol=0)
+    assert waits == [("callers", "ours"), ("ours", "callers")] * 2

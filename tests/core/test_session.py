@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from returns.result import Failure, Success
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import spectralmc as smc
 from effects.devices import Gpu
@@ -22,6 +23,7 @@ from effects.graph import DType, Graph, ops
 from effects.process import HoldSignals, Notify, TakeSignal
 from effects.program import pure
 from interpreters.backend import compiled_engine
+from interpreters.capture import shape_cache
 from interpreters.cpu import engine as cpu
 from interpreters.gpu import pacing
 from interpreters.runtime import tensors
@@ -220,6 +222,14 @@ def test_calls_leave_no_memory_behind(device):
         finally:
             tracemalloc.stop()
     assert traced[1] - traced[0] < 500 * 32  # less than the least object for each call
+
+
+def test_ever_new_shapes_do_not_fill_pytorchs_cache(monkeypatch):
+    monkeypatch.setattr(shape_cache, "MOST_ENTRIES", 10)
+    with smc.Session(smc.Reference()) as session:
+        for size in range(1001, 1031):
+            smc.unwrap(session.run(smc.call(torch.neg, torch.ones(size))))
+    assert len(FakeTensorMode.cache) < 20
 
 
 def test_the_code_of_old_graphs_is_unloaded_and_loaded_again(session, monkeypatch):

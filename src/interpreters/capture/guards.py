@@ -63,6 +63,13 @@ class Guards:
         first = self._first.tokens
         return any(_is_tensor(now) or _is_tensor(first.get(path)) for path, now in self.changes)
 
+    def batch_counters(self) -> list[torch.Tensor]:
+        """PyTorch does not count the writes to batch normalisation's statistics, but these tell."""
+        tokens = self._latest.tokens
+        found = (tokens[path] for path in tokens if path.endswith(".num_batches_tracked"))
+        held = (each.held for each in found if isinstance(each, _Identity))
+        return [each for each in held if isinstance(each, torch.Tensor)]
+
     def restart(self) -> None:
         self._first, self.changes = self._latest, frozenset()
 

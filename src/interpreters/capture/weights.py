@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import final
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from effects.arrays import Array
 from effects.compute import GpuArray
@@ -22,14 +25,26 @@ _MOST_NAMED = 5
 
 @final
 class Weights:
-    """Some of the caller's tensors, under their names as inputs."""
+    """Some of the caller's tensors, under their names as inputs.
 
-    def __init__(self, tensors: Mapping[str, torch.Tensor]) -> None:
+    A write to one of the `counters` is taken for a write to them.
+    """
+
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], counters: Sequence[torch.Tensor] = ()
+    ) -> None:
         self.tensors = tensors
         self._types = self._current_types()
         self._all = list(tensors.values())
-        self._counted = [each for each in self._all if not each.is_inference()]
+        self._counted = [each for each in (*self._all, *counters) if not each.is_inference()]
+        self._steps = 0
         self.mark()
+        followed = _followed()
+        followed.add(weakref.ref(self, followed.discard))
+
+    def note_step(self, optimised: set[int]) -> None:
+        """An optimiser has stepped the parameters of these identities."""
+        self._steps += not optimised.isdisjoint(map(id, self._all))
 
     def are(self, tensors: Mapping[str, torch.Tensor]) -> bool:
         return list(tensors) == list(self.tensors) and all(
@@ -52,10 +67,26 @@ class Weights:
         self._storages = [each.untyped_storage() for each in self._all]
 
     def _stamp(self) -> list[int]:
-        return [*[each._version for each in self._counted], *map(torch.Tensor.data_ptr, self._all)]
+        versions = [each._version for each in self._counted]
+        return [self._steps, *versions, *map(torch.Tensor.data_ptr, self._all)]
 
     def _current_types(self) -> list[object]:
         return [argument_type(each, name) for name, each in self.tensors.items()]
+
+
+@functools.cache
+def _followed() -> set[weakref.ref[Weights]]:
+    """Those that hear of each optimiser's step, since PyTorch counts no write of a fused one."""
+    followed: set[weakref.ref[Weights]] = set()
+
+    def stepped(optimiser: torch.optim.Optimizer, *_: object) -> None:
+        if followed:
+            optimised = {id(each) for group in optimiser.param_groups for each in group["params"]}
+            for weights in filter(None, map(operator.call, list(followed))):
+                weights.note_step(optimised)
+
+    register_optimizer_step_post_hook(stepped)
+    return followed
 
 
 def _array(leaf: object, name: str, home: Placement) -> Array | GpuArray:
