@@ -1,17 +1,18 @@
-"""A trained network as graph values: `MixtureNetwork` in evaluation mode, which tests hold it to.
-
-Importing and tracing torch would take several seconds, which is more than most pricing does. Here
-a batch is the last axis, and a complex tensor is its real parts above its imaginary ones.
-"""
+"""A trained network as graph values, which need no torch, and the weights that it takes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import final
 
 from effects.graph import DType, Shape, TensorType, Value, ops
 from effects.layers.softmax import log_softmax, logsumexp
 from effects.numerics.functions import exp, sigmoid
-from spectralmc.pricing.settings.network import EPSILON, NetworkSettings
+from spectralmc.pricing.network import definition
+from spectralmc.pricing.settings.network import NetworkSettings
 
 _NORM_PARAMETERS = ("gain_real", "gain_imag", "gain_cross", "shift_real", "shift_imag")
 
@@ -41,57 +42,66 @@ def mixture(
     settings: NetworkSettings, features: Value, deviation: Value
 ) -> tuple[Value, Value, Value]:
     """The [components, rows] weights, means and scales, from [features, rows] and [rows]."""
-    held = {}
+    held: defaultdict[str, SimpleNamespace] = defaultdict(SimpleNamespace)
     for name, each in weight_types(settings, features.shape[0]).items():
         tensor = ops.placeholder(input_name(name), each.dtype, each.shape)
-        held[name] = tensor if "weight" in name else ops.unsqueeze(tensor, -1)
-    z = features
-    for depth in range(settings.layers):
-        own = {name.rpartition(".")[2]: x for name, x in held.items() if f".{depth}." in name}
-        mixed = _normalised(own, _mixed(own, z)) if settings.batch_norm else _mixed(own, z)
-        active = _activated(settings.activation, own, mixed)
-        z = z + active if settings.residual and depth else active
-    read = ops.matmul(held["readout_weight"], z) + held["readout_bias"]
-    logits, means, log_scales = _cut(read.astype(deviation.dtype), 3)
-    log_weights, scales = log_softmax(logits, 0), exp(log_scales)
-    growth = deviation * (means + 0.5 * deviation * (scales * scales - 1.0))
-    return exp(log_weights), means - logsumexp(log_weights + growth, 0) / deviation, scales
+        layer, _, part = name.rpartition(".")
+        setattr(held[layer], part, tensor if "weight" in name else ops.unsqueeze(tensor, -1))
+    use = _Values()
+
+    def block(depth: int) -> Iterator[Callable[[Value], Value]]:
+        yield partial(definition.complex_linear, use, held[f"layers.{depth}"])
+        if settings.batch_norm:
+            norm = held[f"norms.{depth}"]
+            yield partial(definition.batch_norm, use, norm, ops.unstack(norm.running_moments, 0))
+        yield partial(
+            definition.ACTIVATIONS[settings.activation], use, held[f"activations.{depth}"]
+        )
+
+    blocks = [list(block(depth)) for depth in range(settings.layers)]
+    z = definition.hidden_units(use, blocks, settings.residual, features)
+    return definition.mixture(use, held[""], z, deviation)
 
 
-def _cut(x: Value, parts: int) -> list[Value]:
-    return ops.unstack(ops.reshape(x, (parts, -1, x.shape[-1])), 0)
+@final
+class _Values:
+    """A batch is the last axis, and a complex tensor is its real parts above its imaginary ones."""
 
+    concatenate = staticmethod(ops.concatenate)
+    at_least = staticmethod(ops.maximum)
+    sqrt = staticmethod(ops.sqrt)
+    exp = staticmethod(exp)
 
-def _mixed(own: Mapping[str, Value], z: Value) -> Value:
-    real, imag = own["weight_real"], own["weight_imag"]
-    weight = ops.concatenate([real, imag], 0)
-    if z.shape[0] > real.shape[1]:  # only the features have no imaginary parts
-        weight = ops.concatenate([weight, ops.concatenate([-imag, real], 0)], 1)
-    return ops.matmul(weight, z) + ops.concatenate([own["bias_real"], own["bias_imag"]], 0)
+    def complex(self, real: Value, imag: Value) -> Value:
+        return ops.concatenate([real, imag], 0)
 
+    def parts(self, z: Value) -> Sequence[Value]:
+        return self.cut(z, 2, z)
 
-def _normalised(own: Mapping[str, Value], z: Value) -> Value:
-    moments = ops.unstack(own["running_moments"], 0)
-    real, imag = (part - mean for part, mean in zip(_cut(z, 2), moments, strict=False))
-    a, b, c = moments[2] + EPSILON, moments[3] + EPSILON, moments[4]
-    root = ops.sqrt(ops.maximum(a * b - c * c, EPSILON * EPSILON))
-    scale = 1.0 / (root * ops.sqrt(a + b + 2.0 * root))
-    real, imag = scale * ((b + root) * real - c * imag), scale * ((a + root) * imag - c * real)
-    gain_real, gain_imag, cross, shift_real, shift_imag = (own[n] for n in _NORM_PARAMETERS)
-    parts = (
-        gain_real * real + cross * imag + shift_real,
-        cross * real + gain_imag * imag + shift_imag,
-    )
-    return ops.concatenate(parts, 0)
+    def partwise(self, function: Callable[..., Value], *operands: Value) -> Value:
+        return function(*operands)
 
+    def affine(self, weight: Value, z: Value, bias: Value) -> Value:
+        # The features have no imaginary parts.
+        return ops.matmul(ops.narrow(weight, 1, 0, z.shape[0]), z) + bias
 
-def _activated(activation: str, own: Mapping[str, Value], z: Value) -> Value:
-    if activation == "split_silu":
-        return z * sigmoid(z)
-    real, imag = _cut(z, 2)
-    if activation == "modrelu":
-        modulus = ops.sqrt(real * real + imag * imag + EPSILON)
-        gain = ops.maximum(modulus + own["bias"], 0.0) / modulus
-    else:
-        gain = ((real >= 0) & (imag >= 0)).astype(z.dtype)
-    return ops.reshape(gain * ops.reshape(z, (2, *gain.shape)), z.shape)
+    def as_complex(self, x: Value) -> Value:
+        return x
+
+    def cut(self, x: Value, pieces: int, like: Value) -> Sequence[Value]:
+        return ops.unstack(ops.reshape(x.astype(like.dtype), (pieces, -1, x.shape[-1])), 0)
+
+    def gated(self, x: Value, passes: Value) -> Value:
+        return passes.astype(x.dtype) * x
+
+    def relu(self, x: Value) -> Value:
+        return ops.maximum(x, 0.0)
+
+    def silu(self, x: Value) -> Value:
+        return x * sigmoid(x)
+
+    def log_softmax(self, x: Value) -> Value:
+        return log_softmax(x, 0)
+
+    def logsumexp(self, x: Value) -> Value:
+        return logsumexp(x, 0)

@@ -6,6 +6,7 @@ Its law is a mixture of Gaussians, which leaves no arbitrage between strikes.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import torch
@@ -14,16 +15,16 @@ from torch import Tensor, nn
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
+from spectralmc.pricing.network import definition
 from spectralmc.pricing.network.layers import (
-    Complex,
     ComplexBatchNorm,
     ComplexLinear,
     ModRelu,
     SplitSilu,
     ZRelu,
-    at_least,
     zeros,
 )
+from spectralmc.pricing.network.tensors import TENSORS, Complex
 from spectralmc.pricing.settings.fields import out_of_range
 from spectralmc.pricing.settings.network import NetworkSettings
 
@@ -49,20 +50,15 @@ class MixtureNetwork(nn.Module):
 
     def forward(self, features: Tensor, deviation: Tensor) -> Mixture:
         """`deviation` is the column of sqrt(w), and the mixture has its precision."""
-        pair = features, torch.zeros_like(features)
-        for depth, layer in enumerate(self.layers):
-            mixed = layer(*pair)
-            real, imag = self.activations[depth](
-                *(self.norms[depth](*mixed) if self.norms else mixed)
-            )
-            pair = (pair[0] + real, pair[1] + imag) if self.residual and depth else (real, imag)
-        read = nn.functional.linear(torch.cat(pair, -1), self.readout_weight, self.readout_bias)
-        logits, means, log_scales = read.to(deviation.dtype).chunk(3, -1)
-        log_weights, scales = logits.log_softmax(-1), log_scales.exp()
-        # One shift of every mean makes the expected price at expiry the forward.
-        growth = deviation * (means + 0.5 * deviation * (scales * scales - 1.0))
-        shift = (log_weights + growth).logsumexp(-1, keepdim=True) / deviation
-        return log_weights.exp(), means - shift, scales
+        kinds = filter(len, (self.layers, self.norms, self.activations))
+        blocks = [list(map(_on_pairs, block)) for block in zip(*kinds, strict=True)]
+        given = features, torch.zeros_like(features)
+        z = definition.hidden_units(TENSORS, blocks, self.residual, given)
+        return definition.mixture(TENSORS, self, z, deviation)
+
+
+def _on_pairs(layer: Callable[[Tensor, Tensor], Complex]) -> Callable[[Complex], Complex]:
+    return lambda z: layer(*z)
 
 
 def _activation(settings: NetworkSettings) -> nn.Module:
@@ -84,7 +80,10 @@ def characteristic_function(mixture: Mixture, frequencies: Tensor) -> Complex:
     """E exp(i u Z), as [points, frequencies]."""
     weights, means, scales = mixture
     exponents = (scales * scales).unsqueeze(-1) * (-0.5 * frequencies * frequencies)
-    sizes, angles = at_least(exponents, LOWEST_EXPONENT).exp(), means.unsqueeze(-1) * frequencies
+    sizes, angles = (
+        TENSORS.at_least(exponents, LOWEST_EXPONENT).exp(),
+        means.unsqueeze(-1) * frequencies,
+    )
     real, imag = (weights.unsqueeze(1) @ (sizes * wave) for wave in (angles.cos(), angles.sin()))
     return real.squeeze(1), imag.squeeze(1)
 

@@ -8,9 +8,6 @@ from attrs import frozen
 
 from spectralmc.pricing.settings.fields import ranged, variant
 
-EPSILON = 1e-3
-"""Added to squares before modReLU and batch normalisation take their roots."""
-
 
 @final
 @frozen(kw_only=True)
