@@ -64,7 +64,7 @@ def test_a_replay_needs_and_checks_the_validation_batches(whole):
         return smc.verify(whole[1], BATCHES, validation=validation, **options)
 
     assert on_reference(verify(HELD_OUT, start=2)).ok
-    assert on_reference(smc.verify(whole[1], replay=False)).ok
+    assert on_reference(smc.verify(whole[1], replay=False)).best == whole[0].best.digest
     assert "needs its validation batches" in str(failure_of(verify(None)))
     assert on_reference(verify(HELD_OUT[::-1])).difference == "validation batch 0 differs"
     assert "there were 2" in on_reference(verify(HELD_OUT[:1])).difference

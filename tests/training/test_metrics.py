@@ -65,6 +65,7 @@ def test_entries_and_the_gradients_norm_are_torchs(tmp_path, shards):
         (lambda loss, n, y: {"total": loss, "by": {"class": [n]}}, ["by.class.0"], ""),
         (lambda loss, n, y: {"loss": loss, "step": n}, ["loss_fn.step"], ""),
         (lambda loss, n, y: {"total": loss, "loss": n}, ["loss_fn.loss"], "'total', is minimised"),
+        (lambda loss, n, y: (loss, n, y.dtype, None, y.sum() * 1j), ["1"], "not 4"),
     ],
 )
 def test_entries_are_named_by_their_place(caplog, wrap, names, warning):
@@ -93,6 +94,18 @@ def test_each_step_has_its_own_entries_and_none_can_end_the_run(caplog):
     rows = on_reference(smc.fit(model, loss_fn, unforeseen, smc.SGD(0))).metrics
     assert list(rows[1]) == ["step", "loss", "length"]
     assert "other is not reported" in caplog.text
+
+
+def test_an_entry_that_the_shards_cannot_share_is_right_and_gets_a_warning(caplog):
+    def fit(entry):
+        loss_fn = lambda y, targets: (F.cross_entropy(y, targets), entry(y))  # noqa: E731
+        return on_reference(smc.fit(mlp(), loss_fn, BATCHES[:1], smc.SGD(), shards=2))
+
+    fit(torch.mean)
+    assert not caplog.text
+    middle = lambda y: y[:, 0].sort().values[2]  # noqa: E731
+    assert fit(middle).metrics[0]["1"] == pytest.approx(middle(mlp()(BATCHES[0][0])).item())
+    assert "the whole batch at once" in caplog.text
 
 
 def test_an_entry_for_each_sample_is_no_metric_in_a_batch_of_one():

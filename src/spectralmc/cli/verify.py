@@ -50,13 +50,17 @@ def verify(
         lines = [f"The replay of {stretch} differs: {found.difference}"]
     else:
         lines = [f"The files are sound, with checkpoints at steps {list(found.checkpoints)}"]
+        lines += [f"The contract is {found.contract}"]
         lines += [] if files_only else [f"The replay of {stretch} gives the same bits"]
         lines += [f"receipt {found.receipt}", f"digest {found.digest}"]
+        lines += [f"best {found.best}"] if found.best else []
     replayed = not (files_only or found.damage)
     fields = {
         "ok": found.ok,
         "digest": found.digest,
         "receipt": found.receipt,
+        "best": found.best,
+        "contract": found.contract,
         "checkpoints": found.checkpoints,
         "damage": [{"file": each.path, "sign": each.sign} for each in found.damage],
         "replayed": [found.replayed.start, found.replayed.stop] if replayed else None,

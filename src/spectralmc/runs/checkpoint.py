@@ -10,13 +10,14 @@ from pathlib import PurePath
 from typing import Any, final
 
 import cattrs
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 from returns.result import Failure, Success
 
 from effects.arrays import Arrays
+from effects.contracts.choice import CONTRACTS
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
-from effects.graph.contract import FIRST_CONTRACT as CONTRACT
+from effects.graph.contract import FIRST_CONTRACT
 from effects.program import Outcome
 from spectralmc.runs.encoding import (
     Damaged,
@@ -50,8 +51,6 @@ BEST_FILE = "best.safetensors"
 
 _METRICS = "metric/"
 
-_HEADING = {"format_version": FORMAT_VERSION, "contract": CONTRACT}
-
 
 @final
 @frozen(kw_only=True)
@@ -64,6 +63,15 @@ class Identity:
     reads_data: bool
     state_dict: dict[str, tuple[str, bool]]
     """For each key of the module's: the tensor's name in the state, and whether it is complex."""
+    contract: str = FIRST_CONTRACT
+    """The name of its numerics."""
+
+    def heading(self) -> dict[str, object]:
+        return {"format_version": FORMAT_VERSION, "contract": self.contract}
+
+    def stored(self) -> dict[str, Any]:
+        """All but what the heading holds."""
+        return {key: value for key, value in asdict(self).items() if key != "contract"}
 
 
 @final
@@ -81,10 +89,10 @@ class Record:
 
     def receipt(self) -> dict[str, Any]:
         first, last = self.chain[0], self.chain[-1]
-        origin = digest_of_json([CONTRACT, asdict(self.identity)])
+        origin = digest_of_json([self.identity.contract, self.identity.stored()])
         digests = list(chain_digests(origin, self.chain))
         return {
-            **_HEADING,
+            **self.identity.heading(),
             "workload": self.identity.workload,
             "step": last.step,
             "digest": digests[-1],
@@ -125,8 +133,8 @@ def _weight_files(identity: Identity) -> dict[str, str]:
 
 
 def checkpoint_files(checkpoint: Checkpoint) -> dict[str, bytes]:
-    names, snapshot = checkpoint.record.identity.state_dict, checkpoint.snapshot
-    prefixes = _weight_files(checkpoint.record.identity)
+    identity, snapshot = checkpoint.record.identity, checkpoint.snapshot
+    names, prefixes = identity.state_dict, _weight_files(identity)
     saved = {prefix + name for prefix in prefixes.values() for name, _ in names.values()}
     complex_keys = {key for key in names if names[key][1]}
     files = {
@@ -139,7 +147,8 @@ def checkpoint_files(checkpoint: Checkpoint) -> dict[str, bytes]:
         **_graph_files(snapshot.recipes),
     }
     checksums = {name: checksum(data) for name, data in files.items()}
-    document = {**_HEADING, **asdict(checkpoint.record), "files": checksums}
+    document = {**identity.heading(), **asdict(checkpoint.record), "files": checksums}
+    document["identity"] = identity.stored()
     if any(recipe.metrics or recipe.validates for recipe in snapshot.recipes):
         document["format_version"] = WITH_METRICS
     return {RECORD: sealed(document), **files}
@@ -178,7 +187,7 @@ def checkpoint_from(
 def _checkpoint(folder: PurePath, files: Mapping[str, bytes]) -> Checkpoint:
     with _blaming(folder / RECORD):
         document = unsealed(files.get(RECORD, b""))
-        readable = {"format_version": (FORMAT_VERSION, WITH_METRICS), "contract": (CONTRACT,)}
+        readable = {"format_version": (FORMAT_VERSION, WITH_METRICS), "contract": tuple(CONTRACTS)}
         for key, known in readable.items():
             if document.get(key) not in known:
                 wanted = " and ".join(map(repr, known))
@@ -196,6 +205,8 @@ def _checkpoint(folder: PurePath, files: Mapping[str, bytes]) -> Checkpoint:
             arrays[name] = {} if name == GRAPHS else tensors_in(files[name])
     with _blaming(folder / GRAPHS):
         recipes = restored_recipes(parsed(files[GRAPHS]), arrays[CONSTANTS])
+        if any(recipe.graph.contract != record.identity.contract for recipe in recipes):
+            raise Unreadable(f"its graphs are not of the contract that {RECORD} names")
     state = dict(arrays[STATE])
     for name, prefix in prefixes.items():
         with _blaming(folder / name):
@@ -225,7 +236,9 @@ def _record(document: Mapping[str, Any]) -> tuple[Record, dict[str, str]]:
     steps = [link.step for link in record.chain]
     if steps[:1] != [0] or steps != sorted(set(steps)):
         raise Unreadable("its chain does not rise from step 0")
-    return record, checksums
+    return evolve(
+        record, identity=evolve(record.identity, contract=document["contract"])
+    ), checksums
 
 
 def _weights(identity: Identity, saved: Arrays) -> Arrays:

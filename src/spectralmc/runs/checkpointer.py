@@ -65,6 +65,9 @@ class Checkpoints:
 def changes(then: Identity, now: Identity) -> list[str]:
     if then.workload != now.workload:
         return [f"the workload was {then.workload} and is {now.workload}"]
+    if then.contract != now.contract:
+        others = changes(evolve(then, contract=now.contract), now)
+        return [f"the contract was {then.contract} and is {now.contract}", *others]
     if (SETTING in then.configuration) != (SETTING in now.configuration):
         change = (
             "present and is absent" if SETTING in then.configuration else "absent and is present"

@@ -79,6 +79,7 @@ def carry_out(
     run = _Run(job, team, checkpoints, None if team.rank else on_metrics)
     if team.size > 1:
         yield from run.agree(
+            contract=job.identity.contract,
             configuration=digest_of_json(job.identity.configuration),
             graph=digest_of_recipes(job.start.recipes),
             steps=[job.start.step, job.stop, checkpoints and checkpoints.every],

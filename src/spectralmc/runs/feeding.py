@@ -137,6 +137,11 @@ class Feeder:
                     f"{at_once} of {shards} shards take {done / whole:.0%} of a step's products: "
                     "something in the model or the loss needs the whole batch"
                 )
+            elif recipe.metrics and multiplications(stages.finish) and not team.rank:
+                yield from Warn(
+                    "the loss or one of its entries is no sum, mean or extreme over the samples, "
+                    "so the model also runs on the whole batch at once"
+                )
             for first in own[::at_once]:
                 firsts.append((yield from Place({FIRST_SHARD: Array.of(first, DType.I32)})))
             totals = functools.partial(_totals, stages, firsts, team)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, final
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from effects.arrays import Array, Arrays, digest, digest_of_digests
 from effects.errors import InvalidInput
@@ -44,8 +44,9 @@ class Recipe:
         """It leaves out the metrics: reporting on a step does not make it another step."""
         graph = self.graph
         if self.metrics:
-            outputs = graph.apply({})
-            graph = Graph.of({n: x for n, x in outputs.items() if not n.startswith(METRIC_RING)})
+            outputs = graph.expanded().apply({})
+            step = Graph.of({n: x for n, x in outputs.items() if not n.startswith(METRIC_RING)})
+            graph = evolve(step, contract=graph.contract)
         return digest_of_digests({"graph": graph.digest, "constants": digest(self.constants)})
 
 

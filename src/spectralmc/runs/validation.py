@@ -14,6 +14,7 @@ import cattrs
 from attrs import field, frozen
 from attrs.validators import ge, gt, optional
 
+from effects.arrays import Arrays
 from spectralmc.runs.encoding import Unreadable
 from spectralmc.runs.metrics import Metrics
 
@@ -50,6 +51,11 @@ class Rules:
         """Whether the best result under one set of rules is the best under the other."""
         keys = "names", "monitor", "mode", "data", "graph"
         return all(getattr(self, key) == getattr(other, key) for key in keys)
+
+
+def best_weights(state: Arrays) -> Arrays:
+    """Under the names that the weights have in the state. At first they are the initial ones."""
+    return {n.removeprefix(BEST): array for n, array in state.items() if n.startswith(BEST)}
 
 
 def rules_in(configuration: Mapping[str, Any]) -> Rules | None:

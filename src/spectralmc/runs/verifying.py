@@ -10,6 +10,7 @@ from typing import TypeAlias, final
 from attrs import evolve, frozen
 from returns.result import Failure, Success
 
+from effects.arrays import digest
 from effects.data import Load, LoadError, Preview, Source
 from effects.errors import InvalidInput
 from effects.process import ReportLosses
@@ -31,7 +32,7 @@ from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.metrics import first_differing, metrics_lines
 from spectralmc.runs.snapshot import Link, Snapshot, batch_mark, differing_tensors, first_difference
 from spectralmc.runs.stepper import Stepper
-from spectralmc.runs.validation import MARKS, SETTING, rules_in
+from spectralmc.runs.validation import MARKS, SETTING, Standing, best_weights, rules_in
 from spectralmc.runs.validator import Validator
 
 VerifyError: TypeAlias = ReadError | FeedError | WorkerLost
@@ -51,6 +52,10 @@ class Verification:
     """Of the weights in the last checkpoint that was asked about."""
     receipt: str | None = None
     """The head of the chain there."""
+    best: str | None = None
+    """The digest of the best weights there, if validation has found any."""
+    contract: str | None = None
+    """That of the stored graphs, and so of a replay, whichever is in force."""
 
     @property
     def ok(self) -> bool:
@@ -82,7 +87,13 @@ def verify(
         reason = f"it must lead from one kept checkpoint to a later one, among {list(records)}"
         yield from fail(InvalidInput(f"the stretch from {start} to {stop}", reason))
     last = records[stop]
-    result = evolve(result, digest=last.chain[-1].weights, receipt=last.receipt()["digest"])
+    result = evolve(
+        result,
+        digest=last.chain[-1].weights,
+        receipt=last.receipt()["digest"],
+        best=(yield from _best_digest(path, last)),
+        contract=last.identity.contract,
+    )
     if not replay:
         return result
     if last.identity.reads_data != (batches is not None):
@@ -101,6 +112,16 @@ def verify(
     difference = None if validation is None else (yield from _other_data(ends[0], validation))
     difference = difference or (yield from _replayed(*ends, links, batches, validation or ()))
     return evolve(result, replayed=range(start, stop), difference=difference)
+
+
+@program
+def _best_digest(folder: PurePath, record: Record) -> Steps[str | None, ReadError]:
+    rules = rules_in(record.identity.configuration)
+    if rules is None:
+        return None
+    reached = (yield from read_checkpoint(folder, record.step)).snapshot
+    found = Standing(rules, reached.validations).best is not None
+    return digest(best_weights(reached.state)) if found else None
 
 
 @program

@@ -40,6 +40,9 @@ def continued(
     fresh: Snapshot, start: Trained, rules: Rules | None, batches: Source, stop: int
 ) -> Steps[Snapshot, InvalidInput]:
     """`fresh` is a run that has not begun."""
+    if start.contract != (contract := fresh.recipes[0].graph.contract):
+        reason = f"its contract was {start.contract}, and this run's is {contract}"
+        yield from fail(InvalidInput("start", reason))
     yield from _require_same_tensors(fresh.state, start.state)
     reached = evolve(
         start._reached,

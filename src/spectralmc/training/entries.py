@@ -45,7 +45,7 @@ def returned_by(captured: Captured) -> Any:
 
 def entries_in(returned: Any, name: str = "") -> Iterator[tuple[str, Entry]]:
     """Nested keys are joined by dots. `returned` is a part of what `returned_by` gives."""
-    if hasattr(returned, "is_complex"):
+    if hasattr(returned, "is_complex") and hasattr(returned, "shape"):
         yield name, Entry(f"result/{len(returned)}", not returned.is_complex())
     elif isinstance(returned, int | float | np.integer | np.floating):
         yield name, Entry(float(returned))

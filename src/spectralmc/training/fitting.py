@@ -10,6 +10,7 @@ from attrs import asdict, evolve
 from returns.result import Failure
 
 from effects.capture import Captured, Definitions
+from effects.contracts.choice import CONTRACT_IN_FORCE
 from effects.data import Loader, Preview, Source
 from effects.errors import InvalidInput
 from effects.graph import Graph, TensorType
@@ -80,7 +81,8 @@ def fit(
     previews = yield from Preview(batches)
     stop = yield from last_step(len(batches), start, stop_after)
     optimiser = yield from with_captured_schedules(optimiser, definitions or {})
-    tracer = Tracer(model, Objective(loss_fn, augment), definitions or {}, shards)
+    contract = yield from CONTRACT_IN_FORCE
+    tracer = Tracer(model, Objective(loss_fn, augment), definitions or {}, shards, contract)
     if (even := tracer.cut(previews[0])[1]) < shards:
         yield from Warn(f"{shards} shards do not divide the batch, which is cut into only {even}")
     captures = []
@@ -125,6 +127,7 @@ def fit(
         | _reporting(rules, grad_norm),
         reads_data=True,
         state_dict=first.interface.saved_names(),
+        contract=contract.name,
     )
     job = Job(
         identity=identity,

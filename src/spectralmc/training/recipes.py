@@ -13,6 +13,7 @@ from effects.capture import Capture, Captured, CaptureError, Definitions
 from effects.data import Batch
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, TensorType, Value, ops
+from effects.graph.contract import Contract
 from effects.optimisers import Optimiser
 from effects.optimisers.optimiser import joint_norm
 from effects.process import Warn
@@ -44,6 +45,7 @@ class Tracer:
     objective: Objective
     definitions: Definitions
     shards: int
+    contract: Contract
 
     def cut(self, batch: Batch) -> tuple[list[str], int]:
         """The tensors that have a row for each sample, and the shards that divide those evenly."""
@@ -106,7 +108,7 @@ class Recipes:
         if holds is not None:
             outputs["fault"] = with_check(outputs.get("fault"), holds, len(faults))
             faults += (SCHEDULE_FAULT,)
-        graph = training_step(outputs, self.optimiser, self.state)
+        graph = training_step(outputs, self.optimiser, self.state).under(self.tracer.contract)
         self.made[batch.signature] = Recipe(graph, constants, faults, key)
         return self.made[batch.signature]
 

@@ -10,7 +10,7 @@ from effects.arrays import Arrays, digest
 from effects.capture import Interface
 from spectralmc.runs.metrics import metrics_at, rows
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
-from spectralmc.runs.validation import BEST, FOR_VALIDATION, Rules, Standing
+from spectralmc.runs.validation import FOR_VALIDATION, Rules, Standing, best_weights
 
 
 @final
@@ -38,6 +38,8 @@ class Trained:
     """Of the batches of those steps, in order."""
     state: Arrays = field(repr=False)
     """The parameters and buffers, the optimiser's tensors, `seed` and `step`."""
+    contract: str = field(repr=False)
+    """The name of the numerics that it was trained under."""
     best: Best | None = field(repr=False)
     """None until a validation has given a number."""
     stopped_early: bool = field(repr=False)
@@ -65,7 +67,7 @@ def trained_from(snapshot: Snapshot, interface: Interface, rules: Rules | None) 
     weights, best = named(snapshot.state, WEIGHTS), None
     standing = Standing(rules, snapshot.validations) if rules else None
     if standing and standing.best is not None:
-        kept = {name: snapshot.state[BEST + name] for name in weights}
+        kept = best_weights(snapshot.state)
         best = Best(
             state_dict=interface.state_dict(kept),
             digest=digest(kept),
@@ -78,6 +80,7 @@ def trained_from(snapshot: Snapshot, interface: Interface, rules: Rules | None) 
         digest=digest(weights),
         data_digest=snapshot.data_digest,
         state={n: array for n, array in snapshot.state.items() if not n.startswith(FOR_VALIDATION)},
+        contract=snapshot.recipes[0].graph.contract,
         best=best,
         stopped_early=standing is not None and standing.stopped,
         reached=evolve(snapshot, recipes=()),

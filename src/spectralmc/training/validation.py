@@ -17,6 +17,7 @@ from effects.capture import Capture, Captured, CaptureError
 from effects.data import NO_DATA, Batch, Load, Loader, LoadError, Source, chained
 from effects.errors import InvalidInput
 from effects.graph import DType, Graph, Value, ops
+from effects.graph.contract import Contract
 from effects.process import Warn
 from effects.program import Steps, attempt, fail, program
 from spectralmc.runs.encoding import digest_of_json
@@ -121,7 +122,7 @@ def planned(
     every = validation.every or epoch
     if every > len(training):
         yield from Warn(f"validation is every {every} steps, and the run has only {len(training)}")
-    recipes = tuple(_recipe(*each, names) for each in measured)
+    recipes = tuple(_recipe(*each, names, tracer.contract) for each in measured)
     rules = Rules(
         every=every,
         names=names,
@@ -201,10 +202,12 @@ def _sums(
     return sums, with_check(outputs.get("fault"), holds, len(captured.faults))
 
 
-def _recipe(captured: Captured, sums: _Sums, fault: Value, names: tuple[str, ...]) -> Recipe:
+def _recipe(
+    captured: Captured, sums: _Sums, fault: Value, names: tuple[str, ...], contract: Contract
+) -> Recipe:
     nothing = (ops.constant(0, DType.F64),) * 2
     columns = [ops.stack(sums.get(name, nothing), 0) for name in names]
-    graph = Graph.of({SUMS: ops.stack(columns, 1), "fault": fault + 1})
+    graph = Graph.of({SUMS: ops.stack(columns, 1), "fault": fault + 1}).under(contract)
     recipe = Recipe(
         graph, named(captured.state, ("constant/",)), (*captured.faults, _BAD_WEIGHT), ""
     )
