@@ -43,6 +43,7 @@ UNPRICED = {
             exercise=Amercian;european=False;exercise_dates=0.25 0.5
             product=Bermudan option;exercise=non-European;contract=AMERICAN_PUT_40"""),
         {"type": "call", "dividend": 0.02, "exercise": "american"},
+        {"spot": 1, "strike": 1, "american": 1},
         {"type": "call", "rate": -0.01, "exercise": "american"},
         {"type": "call", "payoff": "digital", "exercise": "american"},
     ],
@@ -58,7 +59,8 @@ UNPRICED = {
     ],
     "cost of carry": cases("borrow_cost=0.02;Repo Rate=1%;foreign_rate=0.03"),
     "kind of option": cases("""product=Lookback;quanto=yes;forward_start=0.5;strike_type=floating
-        digital_type=asset-or-nothing;structure=Autocallable note;option_type=basket call"""),
+        digital_type=asset-or-nothing;structure=Autocallable note
+        option_type=basket call;lookback=True"""),
     "limit on the payoff": cases("cap=30;max_payoff=5"),
     "digital": [*cases("is_digital=1;product=Binary option"), {"payoff": "digital", "payout": 10}],
     "an average": [
@@ -85,6 +87,7 @@ HARMLESS = [
         product=vanilla;option_type=European put;compounding=continuous;notes=not a barrier
         next_dividend=2026-03-01;notional=1000000;expiry_unit=years;strike_type=fixed;quanto=N"""),
     {"type": "call", "exercise": "american"},
+    {"lookback": 20, "is_european": True},
     {"payoff": "european", "averaging": "geometric", "repo_rate": 0.06},
     {"rate": -0.01, "exercise": "american"},
     {"expiry": 0, "exercise": "american", "cash_dividend": 1},

@@ -33,7 +33,7 @@ class Term:
     is_stated: Callable[[Phrase], bool] = lambda cell: cell.states
     matters: Callable[[Facts], Mask | bool] = lambda rows: True
     moves_underlying: bool = False
-    """Whether it changes the law of the underlying, and not only what is paid on that."""
+    """Whether it changes the law of the underlying or its average, and not just the payoff."""
 
 
 def _with(*patterns: str, but: str = "") -> str:
@@ -71,7 +71,7 @@ _BARRIER = (
     r"|(up|down) ?(and ?|n )?(in|out)|(one|no|double) ?touch"
 )
 _MONITORING = r"^(continuous|discrete|daily|weekly|monthly|close|european|american)$"
-_EXOTIC = r"look ?back|cliquet|ratchet|auto ?call\w*|chooser|quanto|f(orwar|w)d ?start\w*"
+_EXOTIC = r"cliquet|ratchet|auto ?call\w*|chooser|quanto|f(orwar|w)d ?start\w*"
 _SELDOM = r"rainbow|(best|worst) ?of|shout|parisian|callable|exotic"
 _DIVIDEND = r"dividends?|divs?|dvds?"
 _IN_CASH = r"cash|discrete|fixed|absolute|amounts?|amt|lump\w*"
@@ -98,7 +98,7 @@ def _differs_from(column: str) -> Callable[[Facts], Mask]:
 
 
 def _early_exercise_pays(rows: Facts) -> Mask:
-    """It cannot, under any model, if what the holder would get yields nothing and the rest more."""
+    """It never does if what the holder gets yields nothing, and no more than what is given up."""
     call = rows["sign"] > 0
     gained = np.where(call, rows["dividend"], rows["rate"])
     lost = np.where(call, rows["rate"], rows["dividend"])
@@ -127,15 +127,27 @@ _OTHER_AVERAGE = "states an average other than the one that payoff and fixings g
 _DIGITAL = "states a digital, and the column payoff does not"
 _CARRY = "states a cost of carry, which is not priced: include it in dividend"
 
-_TERMS = (
+_EXERCISE_STYLES = (
     Term(
         _EARLY_EXERCISE,
         rf"(.* )?(({_EXERCISE}) ?({_KIND}|right|mode|method)|ex ?style|early ?exerc\w*)"
         r"( code| flag| allowed| a e)?"
-        rf"|(opt(ion)? )?({_EXERCISE})( early| a e)?|{_flag(_EARLY)}"
+        rf"|opt(ion)? ({_EXERCISE})|({_EXERCISE}) (early|a e)"
         rf"|({_EARLY}|a|am) (or )?(eur\w*|eu?)|(eur\w*|eu?) (or )?({_EARLY}|a|am)",
         _is_early,
+        _early_exercise_pays,
+    ),
+    Term(  # which may be a name for the strike
+        _EARLY_EXERCISE,
+        _EXERCISE,
+        _is_early,
         lambda rows: _early_exercise_pays(rows) & (rows["cell"] != rows["strike"]),
+    ),
+    Term(
+        _EARLY_EXERCISE,
+        _flag(_EARLY),
+        lambda cell: cell.states and not cell.has(_AT_EXPIRY),
+        _early_exercise_pays,
     ),
     Term(
         _EARLY_EXERCISE,
@@ -158,6 +170,9 @@ _TERMS = (
             _early_exercise_pays(rows) & (rows["cell"] != 1) & (rows["cell"] != rows["expiry"])
         ),
     ),
+)
+
+_BARRIERS = (
     Term(
         _HAS_BARRIER,
         _with(_BARRIER, but=rf"{_WHEN}|monitor\w*|observ\w*|shift|rebate|information"),
@@ -172,11 +187,14 @@ _TERMS = (
             and not cell.has(r"^no barrier|^ko (call|put)")
         ),
     ),
+)
+
+_MARKETS = (
     Term(
         _CASH_DIVIDEND,
         _with(
             _DIVIDEND,
-            rf"{_IN_CASH}|schedule|special|next|pv|value|payments?|share|usd|eur|gbp|points|\d",
+            rf"{_IN_CASH}|schedule|special|next|pv|value|size|payments?|share|usd|eur|gbp|points|\d",
             but=rf"{_WHEN}|{_KIND}|yield|yld|rate|pct|last|previous|trailing|annual",
         )
         + rf"|({_IN_CASH})({_DIVIDEND})|({_DIVIDEND})({_IN_CASH})|dps",
@@ -237,17 +255,26 @@ _TERMS = (
         lambda rows: rows["expiry"] > 0,
         moves_underlying=True,
     ),
+)
+
+_PAYOFFS = (
     Term(
         _OTHER_KIND,
         rf"{_flag(f'{_EXOTIC}|{_SELDOM}')}"
         rf"|is (basket|compound)|basket weights|strike reset|reset strike"
         rf"|({_EXOTIC}) ({_KIND}|time|date|level|barrier|corr\w*|rho|adj\w*)",
     ),
+    Term(  # a number is the window of a historical volatility
+        _OTHER_KIND,
+        rf"{_flag('look ?back')}|look ?back ({_KIND})",
+        lambda cell: cell.states and (cell.number == 1 or not cell.counts),
+    ),
     Term(
         _OTHER_KIND,
         _DESCRIPTION,
         lambda cell: (
-            cell.states and cell.has(f"{_EXOTIC}|{_product(f'basket|compound|{_SELDOM}')}")
+            cell.states
+            and cell.has(f"look ?back|{_EXOTIC}|{_product(f'basket|compound|{_SELDOM}')}")
         ),
     ),
     Term(
@@ -262,11 +289,7 @@ _TERMS = (
         lambda cell: cell.number > 0,
         _is_capped,
     ),
-    Term(
-        _DIGITAL,
-        _flag("digital|binary"),
-        matters=lambda rows: rows["digital"] == 0,
-    ),
+    Term(_DIGITAL, _flag("digital|binary"), matters=lambda rows: rows["digital"] == 0),
     Term(
         _DIGITAL,
         _DESCRIPTION,
@@ -279,6 +302,9 @@ _TERMS = (
         lambda cell: _is_amount(cell) and cell.number != 1,
         lambda rows: rows["digital"] > 0,
     ),
+)
+
+_AVERAGES = (
     Term(_OTHER_AVERAGE, _flag("asian"), matters=lambda rows: rows["asian"] == 0),
     Term(
         _OTHER_AVERAGE,
@@ -297,18 +323,21 @@ _TERMS = (
         rf"{_DESCRIPTION}|({_AVERAGE}|mean)( ?({_KIND}|method))?",
         lambda cell: cell.has(r"geo|geom|geometric|harmonic"),
         lambda rows: (rows["asian"] > 0) & (rows["fixings"] != 1),
+        moves_underlying=True,
     ),
     Term(
         _OTHER_AVERAGE,
         rf"((n|num|number|no) (of )?)?(fixings|({_AVERAGE}) (points|dates))|fixings? count",
         lambda cell: cell.number > 0,
         lambda rows: (rows["asian"] > 0) & (rows["cell"] != rows["fixings"]),
+        moves_underlying=True,
     ),
     Term(
         _OTHER_AVERAGE,
         rf"(fixings?|{_AVERAGE}) (dates|times|schedule|freq|frequency)",
         lambda cell: cell.states and not cell.has("continuous"),
         lambda rows: (rows["asian"] > 0) & (rows["fixings"] == 0),
+        moves_underlying=True,
     ),
     Term(
         _OTHER_AVERAGE,
@@ -316,6 +345,7 @@ _TERMS = (
         rf"({_AVERAGE}) (so far|to date)",
         lambda cell: cell.counts,
         lambda rows: rows["asian"] > 0,
+        moves_underlying=True,
     ),
 )
 
@@ -342,7 +372,8 @@ def unpriced_terms(
         lambda cell: cell.words.replace(" ", "_") in MODELS.keys() - {model.name},
         moves_underlying=True,
     )
-    terms = [t for t in (*_TERMS, other_model) if t.moves_underlying or "strike" in columns]
+    every = (*_EXERCISE_STYLES, *_BARRIERS, *_MARKETS, *_PAYOFFS, *_AVERAGES, other_model)
+    terms = [term for term in every if term.moves_underlying or "strike" in columns]
     for other, heading in headings:
         if not (named := [term for term in terms if re.fullmatch(term.heading, heading)]):
             continue
@@ -352,9 +383,8 @@ def unpriced_terms(
         phrases, codes = [Phrase.of(text) for text in said.distinct], said.codes[words.codes]
         for term in named:
             if (stated := np.array([term.is_stated(each) for each in phrases], np.bool_)).any():
-                matters = term.matters(
-                    {**facts, "cell": np.array([p.number for p in phrases])[codes]}
-                )
+                numbers = np.array([each.number for each in phrases])[codes]
+                matters = term.matters({**facts, "cell": numbers})
                 yield other.name, words, ~(stated[codes] & matters), term.reason
 
 

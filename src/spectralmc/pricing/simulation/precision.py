@@ -21,7 +21,7 @@ from spectralmc.pricing.simulation.sampling import Sample, sampled
 from spectralmc.tables.table import Column
 
 NEGLIGIBLE_SHARE = 1e-4
-NEGLIGIBLE_VALUE = 1e-6
+NEGLIGIBLE_VALUE = 2e-6
 """A bias does not show if it is under both that share of the payoff and this of the forward."""
 
 NEARLY_ZERO = 1e-40
