@@ -38,5 +38,7 @@ def restoring_other_modules(own: torch.nn.Module) -> Iterator[list[str]]:
             ]
             replaced += [f"{type(module).__name__}.{name}" for name in changed]
             for now, before in ((vars(module), attributes), (module._buffers, buffers)):
-                now.clear()
+                # Never emptied, since another thread may be running the module.
+                for name in now.keys() - before.keys():
+                    del now[name]
                 now.update(before)

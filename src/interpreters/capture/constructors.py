@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pickle
 import random
 import types
 from collections.abc import Callable, Iterator
@@ -26,6 +25,9 @@ from interpreters.capture.initialisers import adapted_initialisers
 from interpreters.capture.recorder import Recorder
 from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
+from interpreters.isolation.reachability import global_aliases
+from interpreters.isolation.routing import substituted
+from interpreters.isolation.sources import NUMPY, PYTHON, routed_sources, state_of
 from interpreters.refusal import Refusal
 
 M = TypeVar("M")
@@ -57,7 +59,11 @@ def construct(effect: Construct[M]) -> Blueprint[M]:
         return tensor
 
     definitions = {torch.Tensor.__deepcopy__: _deep_copy, **effect.definitions}
-    with _without_other_generators(), recording(recorder, definitions), adapted_initialisers():
+    with (
+        _without_other_generators(effect.factory),
+        recording(recorder, definitions),
+        adapted_initialisers(),
+    ):
         built = effect.factory()
     _replace_tensors(built, note)
     outputs |= recorder.fault_output()
@@ -133,18 +139,19 @@ def _replace_tensors(built: M, replace: Callable[[torch.Tensor], torch.Tensor]) 
 
 
 @contextmanager
-def _without_other_generators() -> Iterator[None]:
+def _without_other_generators(factory: object) -> Iterator[None]:
     """What NumPy's and Python's global generators give depends on whatever ran before."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
+    python, numpy = random.Random(0), np.random.RandomState(0)
+    python.random(), numpy.random()  # so that seeding with 0 is a change
+    before = state_of(python, numpy)
+    with (
+        routed_sources(global_aliases(factory)),
+        substituted([(PYTHON, python), (NUMPY, numpy)]),
+    ):
         yield
-        drew = {
-            "random": random.getstate() != python,
-            "numpy.random": pickle.dumps(np.random.get_state()) != pickle.dumps(numpy),
-        }
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-    for name in filter(drew.get, drew):
-        reason = f"it uses the global generator of {name}: draw with torch, which follows the seed"
-        raise Refusal(InvalidInput("the factory", reason))
+    for name, state in state_of(python, numpy).items():
+        if state != before[name]:
+            reason = (
+                f"it uses the global generator of {name}: draw with torch, which follows the seed"
+            )
+            raise Refusal(InvalidInput("the factory", reason))

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,11 +19,8 @@ from torch._ops import OpOverload
 from effects.graph import DType, Graph, Value, ops
 from effects.graph.primitives import Input
 from effects.graph.types import working_type
-from effects.layers.complex import packed
+from effects.layers.complex import Number, packed
 from interpreters.reference.evaluator import evaluate
-
-if TYPE_CHECKING:
-    from interpreters.capture.recorder import Recorder
 
 aten = torch.ops.aten
 
@@ -45,12 +42,28 @@ _VALIDATIONS = {
 _SHORT_CUTS = {("torch.nn.modules.transformer", "_detect_is_causal_mask"): False}
 
 
+class Recorder(Protocol):
+    """What is needed here of the dispatch mode. Inside `with`, operations go through it again."""
+
+    guess: float | None
+
+    def __enter__(self) -> object: ...
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+    def read(self, tensor: torch.Tensor) -> Number: ...
+    def tensor(self, content: Number, dtype: torch.dtype) -> torch.Tensor: ...
+    def require(self, operation: str, holds: Value, otherwise: str) -> None: ...
+    def refuse(self, operation: str, reason: str) -> None: ...
+
+
 def answer(
     recorder: Recorder, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """The operation's result, or NotImplemented if it is not one of these."""
     if func is aten._local_scalar_dense.default:
         return _item(recorder, args[0])
+    if func is aten._is_any_true.default and torch._C._current_autograd_node() is not None:
+        # Anomaly detection, which is on for all threads or none, asks whether a gradient has a NaN.
+        return recorder.tensor(ops.constant(False, DType.BOOL), torch.bool)
     if func is aten.nonzero.default:
         return _nonzero(recorder, "aten.nonzero", args[0])
     if func is aten.repeat_interleave.Tensor and kwargs.get("output_size") is None:
@@ -79,16 +92,20 @@ def answer(
     return NotImplemented
 
 
-def constant_elements(value: Value) -> NDArray[Any] | None:
-    """The elements, if they depend on no input."""
+def reads_input(value: Value, among: Callable[[str], bool] = lambda _: True) -> bool:
     pending, seen = [value], {value}
     while pending:
         reached = pending.pop()
-        if isinstance(reached.primitive, Input):
-            return None
+        if isinstance(reached.primitive, Input) and among(reached.primitive.name):
+            return True
         pending += [operand for operand in reached.operands if operand not in seen]
         seen.update(reached.operands)
-    return evaluate(Graph.of({"value": value}), {})["value"].data
+    return False
+
+
+def constant_elements(value: Value) -> NDArray[Any] | None:
+    """The elements, if they depend on no input."""
+    return None if reads_input(value) else evaluate(Graph.of({"value": value}), {})["value"].data
 
 
 def _known(recorder: Recorder, tensor: torch.Tensor) -> NDArray[Any] | None:
@@ -112,7 +129,8 @@ def _item(recorder: Recorder, tensor: torch.Tensor) -> object:
         recorder.require(asker[0], holds, "an argument is outside its domain")
         return _VALIDATIONS[asker]
     recorder.refuse("data-dependent control flow", _READS_DATA)
-    return False if tensor.dtype is torch.bool else 1.0 if tensor.is_floating_point() else 1
+    kind = bool if tensor.dtype is torch.bool else float if tensor.is_floating_point() else int
+    return kind(kind is not bool if recorder.guess is None else recorder.guess)
 
 
 def _asker() -> tuple[str, str]:

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import final
 
 import torch
-from torch.autograd.graph import get_gradient_edge
 
 from effects.capture import Capture, Captured
 from effects.errors import InvalidInput
-from effects.graph import Graph, TensorType, Value
+from effects.graph import Graph, TensorType, ops
 from effects.layers.complex import packed
+from interpreters.capture import repeatability
+from interpreters.capture.ambient import ONE_AT_A_TIME
 from interpreters.capture.closures import restoring_other_modules
 from interpreters.capture.conversion import TORCH_TYPES
-from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_array
-from interpreters.capture.modules import TracedModule
+from interpreters.capture.gradients import gradients_of
+from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_type
+from interpreters.capture.later_calls import FirstCall
+from interpreters.capture.modules import TracedModule, convert_in_place
 from interpreters.capture.origins import Origins
 from interpreters.capture.recorder import Recorder
-from interpreters.capture.repeatability import check_repeatable
 from interpreters.capture.structure import Replacement
+from interpreters.capture.traces import Trace
 from interpreters.capture.tracing import recording
+from interpreters.isolation.routing import overridden
 from interpreters.refusal import Refusal
 
 
@@ -29,49 +35,156 @@ def capture(effect: Capture, *, with_origins: bool) -> Captured:
     if not callable(effect.function):
         kind = type(effect.function).__name__
         raise Refusal(InvalidInput("the function", f"a {kind} cannot be called"))
-    recorder = Recorder(effect.definitions)
-    with torch.inference_mode(False):
-        module = TracedModule(_owner(effect.function), recorder)
-        arguments, keywords = _stand_ins(effect, recorder)
-    if with_origins:
-        recorder.origins = Origins(module.copy)
-    function = _on_copy(effect.function, module.copy)
-    if effect.through is not None:
-        function = functools.partial(effect.through, function)
+    with ONE_AT_A_TIME, torch.inference_mode(False):
+        return _Tracer(effect, {}, with_origins).captured()
 
-    def forward() -> tuple[object, list[torch.Tensor]]:
-        results: list[torch.Tensor] = []
+
+@final
+class _Tracer:
+    """`types` has the module's tensors that its first call converts, and that stay converted."""
+
+    def __init__(
+        self, effect: Capture, types: Mapping[str, torch.dtype], with_origins: bool
+    ) -> None:
+        self._effect = effect
+        self._types = types
+        self._recorder = Recorder(effect.definitions)
+        self._module = TracedModule(_owner(effect.function), self._recorder, types)
+        self._function = _on_copy(effect.function, self._module.copy)
+        if effect.through is not None:
+            self._function = functools.partial(effect.through, self._function)
+        if with_origins:
+            self._recorder.origins = Origins(self._module.copy)
+        self._changing: set[str] = set()
+        """The inputs that have another value in each call."""
+
+    def captured(self) -> Captured:
+        effect, module, recorder = self._effect, self._module, self._recorder
+        roots = self._function, effect.arguments, effect.keywords, effect.definitions
+        state = None if effect.repeated is False else FirstCall(roots)
+        with restoring_other_modules(module.copy) as replaced:
+            with state.watched() if state else nullcontext():
+                first = self._trace()
+            captured = self._assembled(first)
+            written = {n for n in recorder.inputs.names_written() if not n.startswith("argument/")}
+            written |= first.outputs.keys() & module.state.keys()
+            if state and (effect.repeated or effect.gradients or written):
+                if not self._types and (types := module.conversions()):
+                    return self._converted(first, types)
+                self._check_repeatable(first, state, written)
+        if state and effect.gradients:
+            repeatability.check_nothing_else_changes(recorder, replaced)
+        return captured
+
+    def _trace(self, *, is_later: bool = False) -> Trace:
+        recorder, results = self._recorder, list[torch.Tensor]()
 
         def slot(tensor: torch.Tensor) -> Slot:
             results.append(recorder.stand_in(tensor))
             return Slot(f"result/{len(results) - 1}", tensor.dtype)
 
-        return Replacement((torch.Tensor,), slot)(function(*arguments, **keywords)), results
+        arguments, keywords = self._stand_ins()
+        walk = Replacement((torch.Tensor,), slot)
+        with (
+            overridden(torch.nn.Module, "_apply", convert_in_place),
+            recording(recorder, self._effect.definitions, forgiving=is_later),
+        ):
+            returned = walk(self._function(*arguments, **keywords))
+            outputs = {f"result/{n}": packed(recorder.read(each)) for n, each in enumerate(results)}
+            if self._effect.gradients:
+                gradients = gradients_of(results, self._module.trainable)
+                outputs |= {f"gradient/{n}": packed(recorder.read(g)) for n, g in gradients.items()}
+        literals = [part for part in walk.outline if type(part) is str]
+        return Trace(outputs | self._module.changes(), returned, literals, recorder.operations)
 
-    def next_loss() -> Value:
-        with restoring_other_modules(module.copy), recording(recorder, effect.definitions):
-            return packed(recorder.read(forward()[1][0]))
+    def _stand_ins(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        effect, recorder = self._effect, self._recorder
+        names = (f"argument/{position}" for position in itertools.count())
+        made: dict[int, torch.Tensor] = {}
 
-    with restoring_other_modules(module.copy) as replaced, recording(recorder, effect.definitions):
-        returned, results = forward()
-        outputs = {f"result/{n}": packed(recorder.read(each)) for n, each in enumerate(results)}
-        if effect.gradients:
-            gradients = _gradients(results, module)
-            outputs |= {f"gradient/{n}": packed(recorder.read(g)) for n, g in gradients.items()}
-    outputs |= recorder.fault_output()
-    changes = module.changes()
-    origins = recorder.origins.of if recorder.origins else None
-    graph = Graph.of(outputs | changes, origins)
-    lasting = {name: new for name, new in changes.items() if new.type == module.state[name].type}
-    captured = Captured(
-        graph if len(lasting) == len(changes) else Graph.of(outputs | lasting, origins),
-        module.state | {name: array for name, (array, _) in recorder.constants.items()},
-        tuple(fault for _, fault in recorder.checks),
-        TorchInterface(returned, module.saved()),
-    )
-    if effect.gradients:
-        check_repeatable(module, recorder, graph, replaced, next_loss)
-    return captured
+        def stand_in(leaf: object) -> torch.Tensor:
+            name = next(names)
+            if isinstance(leaf, TensorType):
+                return recorder.input(name, leaf, TORCH_TYPES[leaf.dtype], None)
+            # Arguments that are one object stay apart where others may come in their places.
+            once = effect.repeated is False
+            trained = effect.gradients and isinstance(leaf, torch.nn.Parameter)
+            if isinstance(leaf, torch.Tensor) and (once or trained) and self._module.owns(leaf):
+                return recorder.stand_in(leaf)
+            if not once or id(leaf) not in made:
+                needed = isinstance(leaf, torch.Tensor) and leaf.requires_grad and leaf.is_leaf
+                tensor = recorder.input(name, *argument_type(leaf, name), leaf)
+                made[id(leaf)] = tensor.requires_grad_(needed)
+            return made[id(leaf)]
+
+        arguments, keywords = Replacement(ARGUMENT_LEAVES, stand_in)(
+            (effect.arguments, dict(effect.keywords))
+        )
+        return arguments, keywords
+
+    def _assembled(self, trace: Trace) -> Captured:
+        recorder, state = self._recorder, self._module.state
+        lasting = {
+            n: x for n, x in trace.outputs.items() if n not in state or x.type == state[n].type
+        }
+        origins = recorder.origins.of if recorder.origins else None
+        return Captured(
+            Graph.of(lasting | recorder.fault_output(), origins),
+            state | {name: array for name, (array, _) in recorder.constants.items()},
+            tuple(fault for _, fault in recorder.checks),
+            TorchInterface(trace.returned, self._module.saved()),
+        )
+
+    def _converted(self, first: Trace, types: Mapping[str, torch.dtype]) -> Captured:
+        """The capture that begins with converted tensors, if it serves for the first call too."""
+        captured = _Tracer(self._effect, types, self._recorder.origins is not None).captured()
+        given = {name: self._module.state[name].type for name in types}
+        converted = {
+            name: ops.placeholder(name, each.dtype, each.shape).astype(captured.state[name].dtype)
+            for name, each in given.items()
+        }
+        later = converted | captured.graph.apply(converted)
+        later.pop("fault", None)
+        ours, theirs = Graph.of(first.outputs), Graph.of(later)
+        if ours.digest != theirs.digest:
+            reason = "it is used, and then changes its type: convert the model beforehand"
+            raise Refusal(InvalidInput(next(iter(types)), reason))
+        return captured
+
+    def _check_repeatable(self, first: Trace, state: FirstCall, written: set[str]) -> None:
+        module, recorder = self._module, self._recorder
+        trained = {
+            n.replace("gradient/", "parameter/", 1)
+            for n in first.outputs
+            if n.startswith("gradient/")
+        }
+        graph = Graph.of(first.outputs)
+        if self._effect.gradients:
+            repeatability.check_distinct(module.trainable)
+            repeatability.check_nothing_else_changes(recorder)
+        repeatability.check_carried(graph, recorder, (written | trained) & module.state.keys())
+        self._changing = written | trained
+        self._end_call()
+        left_tensors = recorder.inputs.have_gradients() or not written <= module.state.keys()
+        state.check(self._again, first, left_tensors=left_tensors)
+
+    def _end_call(self) -> None:
+        def changes(name: str) -> bool:
+            return name in self._changing or not name.startswith(
+                ("parameter/", "buffer/", "constant/")
+            )
+
+        self._module.rewind()
+        self._recorder.end_call(changes)
+
+    def _again(self, guess: float | None) -> tuple[Trace, bool]:
+        recorder = self._recorder
+        recorder.guess = guess
+        recorder.refused.clear()
+        try:
+            return self._trace(is_later=True), bool(recorder.refused)
+        finally:
+            self._end_call()
 
 
 def _owner(function: object) -> torch.nn.Module:
@@ -86,43 +199,3 @@ def _on_copy(function: Callable[..., object], copy: torch.nn.Module) -> Callable
     if isinstance(getattr(function, "__self__", None), torch.nn.Module):
         return functools.partial(function.__func__, copy)  # type: ignore[attr-defined]
     return function
-
-
-def _stand_ins(effect: Capture, recorder: Recorder) -> tuple[tuple[object, ...], dict[str, object]]:
-    names = (f"argument/{position}" for position in itertools.count())
-
-    def stand_in(leaf: object) -> torch.Tensor:
-        name = next(names)
-        if isinstance(leaf, TensorType):
-            return recorder.input(name, leaf, TORCH_TYPES[leaf.dtype])
-        array, dtype = argument_array(leaf, name)
-        differentiable = isinstance(leaf, torch.Tensor) and leaf.requires_grad and leaf.is_leaf
-        return recorder.input(name, array.type, dtype).requires_grad_(differentiable)
-
-    arguments, keywords = Replacement(ARGUMENT_LEAVES, stand_in)(
-        (effect.arguments, dict(effect.keywords))
-    )
-    return arguments, keywords
-
-
-def _gradients(results: list[torch.Tensor], module: TracedModule) -> dict[str, torch.Tensor]:
-    if not results or results[0].numel() != 1 or not results[0].is_floating_point():
-        received = f"{results[0].dtype}{list(results[0].shape)}" if results else "no tensor"
-        raise Refusal(InvalidInput("the loss", f"expected one real number, received {received}"))
-    loss = results[0]
-    gradients: dict[str, torch.Tensor] = {}
-    if loss.requires_grad and module.trainable:
-        # A real parameter gets a gradient of its own if a closure hands it to a custom Function.
-        with torch._C.DisableTorchFunction():
-            leaves = [(name, leaf) for name, pair in module.trainable.items() for leaf in pair]
-            edges = [get_gradient_edge(leaf) for _, leaf in leaves]
-            start = get_gradient_edge(loss)
-        # Given edges in place of tensors, autograd leaves the function mode on for what it calls.
-        found = torch.autograd.grad([start], edges, [torch.ones_like(loss)], allow_unused=True)
-        for (name, _), gradient in zip(leaves, found, strict=True):
-            if gradient is not None:
-                gradients[name] = gradients[name] + gradient if name in gradients else gradient
-    if not gradients:
-        reason = "it depends on no parameter of the module that requires a gradient"
-        raise Refusal(InvalidInput("the loss", reason))
-    return gradients

@@ -12,7 +12,7 @@ from typing import final
 
 import torch
 
-_LIBRARIES = frozenset({"torch", "effects", "interpreters", contextlib.__name__})
+_LIBRARIES = frozenset({"torch", "effects", "interpreters", "numpy", "random", contextlib.__name__})
 UNKNOWN = "the module's own code, inside PyTorch"
 
 
@@ -27,6 +27,10 @@ def _first_of_user(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     return None
 
 
+def here() -> str:
+    return _first_of_user(traceback.walk_stack(sys._getframe(1))) or UNKNOWN
+
+
 def where_raised(error: BaseException) -> str:
     return _first_of_user(reversed(list(traceback.walk_tb(error.__traceback__)))) or UNKNOWN
 
@@ -39,11 +43,11 @@ class Locations:
         self._by_autograd_node: dict[int, str] = {}
 
     def current(self) -> str:
-        here = _first_of_user(traceback.walk_stack(sys._getframe(1)))
+        line = _first_of_user(traceback.walk_stack(sys._getframe(1)))
         node = torch._C._current_autograd_node()
         if node is None:
             newest = torch.autograd._get_sequence_nr() - 1
-            self._by_autograd_node.setdefault(newest, here or UNKNOWN)
-            return here or UNKNOWN
+            self._by_autograd_node.setdefault(newest, line or UNKNOWN)
+            return line or UNKNOWN
         forward = self._by_autograd_node.get(node._sequence_nr(), UNKNOWN)
-        return here or f"the gradient of {forward}"
+        return line or f"the gradient of {forward}"

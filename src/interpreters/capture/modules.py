@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, final
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
 from effects.arrays import Array
 from effects.errors import InvalidInput
 from effects.graph import Value
 from effects.layers.complex import packed
+from interpreters.capture.conversion import part_type
 from interpreters.capture.interface import Slot
 from interpreters.capture.recorder import Recorder
-from interpreters.capture.structure import Replacement, leaves_in
+from interpreters.capture.structure import Replacement
 from interpreters.refusal import Refusal
 
 
@@ -23,11 +24,15 @@ from interpreters.refusal import Refusal
 class TracedModule:
     """A tensor that has several names is one input, under the first."""
 
-    def __init__(self, module: torch.nn.Module, recorder: Recorder) -> None:
+    def __init__(
+        self, module: torch.nn.Module, recorder: Recorder, types: Mapping[str, torch.dtype]
+    ) -> None:
+        """`types` has the tensors that are to begin in another type than their own."""
         if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
             reason = "TorchScript hides its tensors: give the module that it was made from"
             raise Refusal(InvalidInput("the module", reason))
         self._original = module
+        self._types = types
         self._recorder = recorder
         self._names: dict[int, str] = {}
         self.state: dict[str, Array] = {}
@@ -36,62 +41,88 @@ class TracedModule:
         for name, tensor in _named_tensors(module):
             if id(tensor) not in self._names:
                 self._names[id(tensor)] = name
-                self.state[name], stand_in = recorder.adopt(tensor, name)
+                self.state[name], stand_in = recorder.adopt(tensor, name, types.get(name))
                 if tensor.requires_grad and name.startswith("parameter/"):
                     own_name = name.removeprefix("parameter/")
                     self.trainable[own_name] = stand_in, tensor
-        self.copy: torch.nn.Module = Replacement((torch.Tensor,), self._stand_in)(module)
+        walk = Replacement((torch.Tensor,), self._stand_in, in_keys=True)
+        self.copy: torch.nn.Module = walk(module)
+        for each in walk.copies():
+            if isinstance(each, torch.optim.Optimizer) and "step" in vars(each):
+                _step_on_its_own(each)
         self._before = {name: recorder.read(tensor) for name, tensor in _named_tensors(self.copy)}
+        self._holders = [
+            (holder, name, tensor)
+            for each in self.copy.modules()
+            for holder in (vars(each), each._parameters, each._buffers)
+            for name, tensor in holder.items()
+            if isinstance(tensor, torch.Tensor)
+        ]
+
+    def owns(self, tensor: object) -> bool:
+        return id(tensor) in self._names
 
     def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._recorder.stand_in(tensor) if id(tensor) in self._names else tensor
+        return self._recorder.stand_in(tensor) if self.owns(tensor) else tensor
 
     def changes(self) -> dict[str, Value]:
         """The tensors that the copy has overwritten or replaced."""
         after = {n: self._recorder.read(t) for n, t in _named_tensors(self.copy) if n in self.state}
         return {name: packed(now) for name, now in after.items() if now is not self._before[name]}
 
-    def changed_numbers(self) -> list[str]:
-        """The Python numbers that the copy has changed, such as a count of calls."""
-        copies = dict(self.copy.named_modules())
-        return [
-            f"{path}.{name}".lstrip(".")
-            for path, module in self._original.named_modules()
-            for name, value in vars(module).items()
-            if isinstance(value, int | float) and path in copies
-            if repr(vars(copies[path]).get(name)) != repr(value)
-            if name != "training"
-        ]
+    def rewind(self) -> None:
+        """Put the stand-ins back where the copy has replaced them."""
+        for holder, name, stand_in in self._holders:
+            holder[name] = stand_in
 
-    def left_behind(self) -> list[tuple[str, torch.Tensor]]:
-        """The stand-ins that the copy now holds in attributes that are not among its inputs."""
-        carried = {id(tensor) for name, tensor in _named_tensors(self.copy) if name in self.state}
-        found: list[tuple[str, torch.Tensor]] = []
-        for path, module in self.copy.named_modules():
-            for name, attribute in (vars(module) | module._buffers).items():
-                held = (
-                    []
-                    if name == "_buffers"
-                    else leaves_in(attribute, (torch.Tensor, torch.nn.Module))
-                )
-                found += [
-                    (f"{path}.{name}".lstrip("."), each)
-                    for each in held
-                    if isinstance(each, FakeTensor) and id(each) not in carried
-                ]
-        return found
+    def conversions(self) -> dict[str, torch.dtype]:
+        """The tensors that the copy now holds in another floating-point type."""
+        return {
+            name: tensor.dtype
+            for name, tensor in _named_tensors(self.copy)
+            if name in self.state and tensor.is_floating_point()
+            if (old := self.state[name].type).dtype.is_float
+            if (new := part_type(tensor)) != old and new.shape == old.shape
+        }
 
     def saved(self) -> dict[str, Any]:
         """The `state_dict`, with a slot in the place of each tensor."""
         saved = self._original.state_dict(keep_vars=True)
         for key, entry in saved.items():
             if id(entry) in self._names:
-                saved[key] = Slot(self._names[id(entry)], entry.dtype)
+                saved[key] = Slot(
+                    name := self._names[id(entry)], self._types.get(name, entry.dtype)
+                )
             elif isinstance(entry, torch.Tensor):
                 saved[key] = entry.detach().clone()
             else:
                 saved[key] = copy.deepcopy(entry)
         return saved
+
+
+def convert_in_place(
+    _original: object,
+    module: torch.nn.Module,
+    convert: Callable[[torch.Tensor], torch.Tensor],
+    recurse: bool = True,
+) -> torch.nn.Module:
+    """For `Module._apply`, which lies behind `to` and `float`, and cannot swap stand-ins."""
+    for child in module.children() if recurse else ():
+        child._apply(convert)  # type: ignore[no-untyped-call]
+    parameters = list(module.parameters(recurse=False))
+    gradients = [each.grad for each in parameters if each.grad is not None]
+    with torch.no_grad():
+        for tensor in *parameters, *gradients, *module.buffers(recurse=False):
+            if (converted := convert(tensor)) is not tensor:
+                tensor.data = converted
+    return module
+
+
+def _step_on_its_own(optimiser: torch.optim.Optimizer) -> None:
+    """A scheduler wraps `step` in a function that is tied to the optimiser before its copying."""
+    step = functools.partial(type(optimiser).step, optimiser)
+    vars(step).update(vars(optimiser.step))
+    vars(optimiser).update(step=step, _opt_called=True)
 
 
 def _named_tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
@@ -23,9 +24,10 @@ from effects.graph.value import apply
 from effects.layers.complex import Complex, Number, packed
 from effects.numerics.philox import Key
 from interpreters.capture import data_dependence
-from interpreters.capture.aliases import Alias, Lens, viewing
-from interpreters.capture.ambient import next_stream
+from interpreters.capture.aliases import Alias, Lens, geometry_of, viewing
+from interpreters.capture.ambient import DefaultType, next_stream
 from interpreters.capture.conversion import array_of, is_representable, part_type
+from interpreters.capture.inputs import Inputs
 from interpreters.capture.locations import Locations
 from interpreters.capture.lowering import Operation, fitted, involves_complex, lowered
 from interpreters.capture.origins import Origins
@@ -57,6 +59,13 @@ class Recorder(TorchDispatchMode):
         self.checks: list[tuple[Value, InvalidInput]] = []
         self.locations = Locations()
         self.origins: Origins | None = None
+        self.inputs = Inputs()
+        self.default_type = DefaultType()
+        self.operations: list[tuple[str, Number]] = []
+        """The user's line for each result so far."""
+        self.guess: float | None = None
+        """What Python is told, after the refusal, when it reads a tensor."""
+        self._warned: set[str] = set()
         self._definitions = definitions
         # Keyed by identity. Each entry holds its tensor, so that no identity is used twice.
         self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
@@ -69,13 +78,22 @@ class Recorder(TorchDispatchMode):
         self._bind(tensor, Alias.fresh(tensor, content))
         return tensor
 
-    def input(self, name: str, held: TensorType, dtype: torch.dtype) -> torch.Tensor:
-        return self.tensor(_unpacked(ops.placeholder(name, held.dtype, held.shape), dtype), dtype)
+    def input(self, name: str, held: TensorType, dtype: torch.dtype, real: object) -> torch.Tensor:
+        tensor = self.tensor(_unpacked(ops.placeholder(name, held.dtype, held.shape), dtype), dtype)
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            try:
+                self.inputs.add(name, tensor, self._alias(tensor), real)
+            except NotSupported as refusal:
+                self.refuse(name, str(refusal))
+        return tensor
 
-    def adopt(self, real: torch.Tensor, name: str) -> tuple[Array, torch.Tensor]:
-        """Make `real` the graph's input `name`. Gives its elements and its stand-in."""
-        array = _elements(real, name)
-        stand_in = self.input(name, array.type, real.dtype)
+    def adopt(
+        self, real: torch.Tensor, name: str, dtype: torch.dtype | None = None
+    ) -> tuple[Array, torch.Tensor]:
+        """Make `real`, in `dtype`, the input `name`. Gives its elements and its stand-in."""
+        given = real if dtype is None else real.detach().to(dtype)
+        array = _elements(given, name)
+        stand_in = self.input(name, array.type, given.dtype, given)
         with torch._C.DisableTorchFunction():
             stand_in.requires_grad_(real.requires_grad and real.is_leaf)
             for hook in (real._backward_hooks or {}).values() if stand_in.requires_grad else ():
@@ -99,6 +117,18 @@ class Recorder(TorchDispatchMode):
     def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
         """`tensor.data = source`."""
         self._bind(tensor, self._alias(source))
+
+    def end_call(self, changes: Callable[[str], bool]) -> None:
+        """Get ready for another call, given which inputs have another value in each."""
+        memories = (alias.memory for _, alias in self._aliases.values())
+        for tensor, alias in self.inputs.rewind(memories, changes):
+            self._bind(tensor, alias)
+        self.operations = []
+
+    def warn(self, message: str) -> None:
+        if (located := f"{message}\n    at {self.locations.current()}") not in self._warned:
+            self._warned.add(located)
+            logging.getLogger("spectralmc").warning(located)
 
     def key(self) -> Key:
         seed, step = (ops.placeholder(name, DType.U64) for name in ("seed", "step"))
@@ -139,7 +169,8 @@ class Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         if func is torch.ops.aten.lift_fresh.default:
             return self._literal(args[0])
-        self.locations.current()
+        location = self.locations.current()
+        self.default_type.check()
         args, kwargs = map_arguments(self.stand_in, (args, kwargs))
         if kwargs.get("device") is not None:
             kwargs["device"] = torch.device("cpu")
@@ -152,9 +183,11 @@ class Recorder(TorchDispatchMode):
         answer = data_dependence.answer(self, func, args, kwargs)
         if answer is not NotImplemented:
             return answer
-        return self._record(func, args, kwargs)
+        return self._record(func, args, kwargs, location)
 
-    def _record(self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _record(
+        self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], location: str
+    ) -> Any:
         operation = Operation.of(func)
         arguments = operation.named(args, kwargs)
         shapes = {id(tensor): tensor.shape for tensor in tensors_in(arguments)}
@@ -190,16 +223,18 @@ class Recorder(TorchDispatchMode):
             raise
         except Exception as error:
             raise RuleFailed(f"the rule for {func} failed") from error
+        self.default_type.check()
+        made = [self.read(tensor) for tensor in tensors_in(results)]
+        self.operations += [(location, each) for each in made]
         if self.origins is not None:
-            made = [packed(self.read(tensor)) for tensor in tensors_in(results)]
-            self.origins.note(name, self.locations.current(), made)
+            self.origins.note(name, self.locations.current(), map(packed, made))
         return returned
 
     def _lower(self, operation: Operation, call: _Call, shapes: Mapping[int, object]) -> None:
         arguments, results = call.arguments, call.tensors
         if operation.name == "as_strided":
             (result,) = tensors_in(results)
-            self._bind(result, self._alias(arguments["self"]).strided(result))
+            self._bind(result, self._alias(arguments["self"]).strided(geometry_of(result)))
             return
         rule = operation.rule(involves_complex(arguments, results))
         if rule.kind in (Kind.VIEW, Kind.REINTERPRET):
@@ -215,7 +250,7 @@ class Recorder(TorchDispatchMode):
             if tensor is None or value is None:
                 continue
             if operation.written and shapes.get(id(tensor)) == tensor.shape:
-                self._alias(tensor).write(value)
+                self._write(tensor, value)
             else:
                 self._bind(tensor, Alias.fresh(tensor, value))
 
@@ -233,7 +268,7 @@ class Recorder(TorchDispatchMode):
 
         for position, tensor in enumerate(tensors_in(call.tensors)):
             lens = viewing(view_number(position, tuple(tensor.shape)))
-            self._bind(tensor, parent.view(lens, lens.get(parent.read())))
+            self._bind(tensor, parent.view(lens, lens.get(parent.read()), geometry_of(tensor)))
 
     def _literal(self, real: torch.Tensor) -> torch.Tensor:
         """What `torch.tensor(...)` made from Python's numbers."""
@@ -247,13 +282,20 @@ class Recorder(TorchDispatchMode):
             value = ops.from_bits(int.from_bytes(data, "little"), array.dtype)
         return self.tensor(_unpacked(value, real.dtype), real.dtype)
 
+    def _write(self, tensor: torch.Tensor, elements: Number) -> None:
+        alias = self._alias(tensor)
+        alias.write(elements)
+        self.inputs.written(alias.memory)
+
     def _bind(self, tensor: torch.Tensor, alias: Alias) -> None:
         self._aliases[id(tensor)] = tensor, alias
 
     def _alias(self, tensor: torch.Tensor) -> Alias:
         if id(tensor) not in self._aliases:
             raise NotSupported("it reads a tensor that is left over from another trace")
-        return self._aliases[id(tensor)][1]
+        alias = self._aliases[id(tensor)][1]
+        self.inputs.reached(alias.memory)
+        return alias
 
 
 @final
@@ -288,7 +330,7 @@ class _Call:
 
     def update(self, name: str, value: Value) -> None:
         tensor = self.arguments[name]
-        self.recorder._alias(tensor).write(fitted(value, tensor))
+        self.recorder._write(tensor, fitted(value, tensor))
 
 
 def _elements(real: torch.Tensor, name: str) -> Array:

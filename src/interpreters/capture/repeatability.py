@@ -1,65 +1,46 @@
-"""One graph serves for every training step, so all that changes between steps must be its input."""
+"""One graph serves for every step, so each tensor that changes between steps must be its input."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
 from effects.errors import InvalidInput
-from effects.graph import Graph, Value, ops
-from effects.layers.complex import packed
-from interpreters.capture.conversion import part_type
-from interpreters.capture.data_dependence import constant_elements
-from interpreters.capture.lowering import fitted
-from interpreters.capture.modules import TracedModule
+from effects.graph import Graph
 from interpreters.capture.recorder import Recorder
 from interpreters.refusal import Refusal
 
 _ADVICE = "it changes from step to step, so keep it in a buffer of fixed shape in the model"
 
 
-def check_repeatable(
-    module: TracedModule,
-    recorder: Recorder,
-    graph: Graph,
-    replaced_elsewhere: Sequence[str],
-    next_loss: Callable[[], Value],
-) -> None:
-    _check_distinct(module)
-    changing = [f"the attribute {name}" for name in module.changed_numbers()]
-    changing += [f"{name}, outside the model" for name in replaced_elsewhere]
-    changing += [
-        n for n, read in graph.input_types.items() if graph.output_types.get(n, read) != read
-    ]
-    changing += [
+def check_carried(graph: Graph, recorder: Recorder, changing: Collection[str]) -> None:
+    """`changing` names the module's tensors that a step, or its optimiser, overwrites."""
+    for name, read in graph.input_types.items():
+        if graph.output_types.get(name, read) != read:
+            raise Refusal(InvalidInput(name, _ADVICE))
+    outside = {name for name in graph.input_types if name.startswith(("argument/", "constant/"))}
+    for name, owner in recorder.inputs.on_memory_of(changing, outside):
+        subject = name if name.startswith("argument/") else "a tensor outside the model"
+        reason = f"it shares memory with {owner}, which changes: use that itself, or a clone"
+        raise Refusal(InvalidInput(subject, reason))
+
+
+def check_nothing_else_changes(recorder: Recorder, replaced: Sequence[str] = ()) -> None:
+    """Training gives back only the model. `replaced` names buffers of other modules."""
+    changing = [f"{name}, outside the model" for name in replaced] + [
         f"a {array.type} tensor outside the model"
         for array, stand_in in recorder.constants.values()
         if stand_in._version
     ]
-    changing = changing or _remembered(module, recorder, next_loss)
     if changing:
         raise Refusal(InvalidInput(changing[0], _ADVICE))
 
 
-def _check_distinct(module: TracedModule) -> None:
+def check_distinct(trainable: Mapping[str, tuple[torch.Tensor, torch.Tensor]]) -> None:
     """Two parameters on one memory would be updated apart here, and together in PyTorch."""
     owners: dict[int, str] = {}
-    for name, (_, real) in module.trainable.items():
+    for name, (_, real) in trainable.items():
         if real.numel() and owners.setdefault(real.data_ptr(), name) != name:
             reason = "they share memory: tie them by using one Parameter in both places"
             raise Refusal(InvalidInput(f"{owners[real.data_ptr()]} and {name}", reason))
-
-
-def _remembered(
-    module: TracedModule, recorder: Recorder, next_loss: Callable[[], Value]
-) -> list[str]:
-    """The attributes that the module has set and that its next loss would depend on."""
-    marks = set()
-    for name, tensor in module.left_behind():
-        if constant_elements(packed(recorder.read(tensor))) is None:
-            marks.add(f"the attribute {name}")
-            mark = ops.placeholder(f"the attribute {name}", part_type(tensor).dtype)
-            with torch.inference_mode(False):
-                recorder.rebind(tensor, recorder.tensor(fitted(mark, tensor), tensor.dtype))
-    return sorted(marks & set(Graph.of({"loss": next_loss()}).input_types)) if marks else []

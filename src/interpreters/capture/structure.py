@@ -6,7 +6,8 @@ import copy
 import enum
 import logging
 import types
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from typing import Any, final
 
 import attrs
@@ -21,7 +22,11 @@ _SHARED = (type, types.FunctionType, types.ModuleType, logging.Logger)
 class Replacement:
     """Calling it gives the copy. An object that holds no leaf is shared, unless it is a module."""
 
-    def __init__(self, leaves: tuple[type, ...], replace: Callable[[Any], object]) -> None:
+    def __init__(
+        self, leaves: tuple[type, ...], replace: Callable[[Any], object], *, in_keys: bool = False
+    ) -> None:
+        """`in_keys` replaces a dict's keys too: an optimiser keeps its state by parameter."""
+        self._in_keys = in_keys
         self._leaves = leaves
         self._replace = replace
         self._visited: dict[int, tuple[object, object]] = {}
@@ -37,6 +42,9 @@ class Replacement:
         if isinstance(node, _ATOMS):
             self.outline.append(repr(node))  # tells -0.0 from 0.0
             return node
+        if isinstance(node, torch.device):
+            self.outline.append(node)
+            return node
         if isinstance(node, tuple):
             self.outline.append(len(node))
             items = [self(item) for item in node]
@@ -45,6 +53,7 @@ class Replacement:
             # `_make` would bypass the checks in a subclass's constructor, and so is what we want.
             return node._make(items) if hasattr(node, "_make") else type(node)(items)
         if isinstance(node, types.MethodType):
+            self.outline.append(_Same(node.__func__))
             return types.MethodType(node.__func__, self(node.__self__))
         if id(node) in self._visited:
             result = self._visited[id(node)][1]
@@ -52,6 +61,9 @@ class Replacement:
             self._replaced += result is not node
             return result
         return self._object(node)
+
+    def copies(self) -> list[object]:
+        return [result for node, result in self._visited.values() if result is not node]
 
     def _object(self, node: Any) -> object:
         if isinstance(node, torch.nn.Module):
@@ -62,6 +74,8 @@ class Replacement:
             vars(module).update(self._values(vars(node)))
             return module
         self._visited[id(node)] = node, node
+        if isinstance(node, set | frozenset | deque | bytearray):
+            self.outline.append(tuple(map(_spelled, node)))
         before = self._replaced
         items = self._values(_items(node))
         fields = self._values(_fields(node))
@@ -73,12 +87,16 @@ class Replacement:
         for name, field in fields.items():
             object.__setattr__(result, name, field)
         for key, item in items.items():
-            result[key] = item
+            if isinstance(key, self._leaves) and self._in_keys:
+                del result[key]
+                result[self._replace(key)] = item
+            else:
+                result[key] = item
         self._visited[id(node)] = node, result
         return result
 
     def _values(self, named: dict[Any, object]) -> dict[Any, object]:
-        self.outline.append(tuple(named))
+        self.outline.append(tuple(map(_spelled, named)))
         return {name: self(value) for name, value in named.items()}
 
 
@@ -94,6 +112,15 @@ class _Same:
 
     def __hash__(self) -> int:
         return id(self.held)
+
+
+def _spelled(key: object) -> object:
+    """Tells 1 from True and from 1.0."""
+    if type(key) is tuple:
+        return tuple(map(_spelled, key))
+    if isinstance(key, _ATOMS):
+        return type(key), repr(key)
+    return key if isinstance(key, Hashable) and not isinstance(key, torch.Tensor) else _Same(key)
 
 
 def _items(node: object) -> dict[Any, object]:
@@ -113,17 +140,6 @@ def _fields(node: object) -> dict[str, object]:
         if isinstance(member, types.MemberDescriptorType) and hasattr(node, name)
     ]
     return {name: getattr(node, name) for name in slots} | dict(getattr(node, "__dict__", {}))
-
-
-def leaves_in(node: object, leaves: tuple[type, ...]) -> list[object]:
-    found: list[object] = []
-
-    def note(leaf: object) -> object:
-        found.append(leaf)
-        return leaf
-
-    Replacement(leaves, note)(node)
-    return found
 
 
 def map_arguments(replace: Callable[[torch.Tensor], object], argument: Any) -> Any:

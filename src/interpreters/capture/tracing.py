@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from effects.capture import Definitions, NotCapturable, Unsupported
 from effects.errors import InvalidInput
 from interpreters.capture.ambient import fixed_settings
+from interpreters.capture.autocasting import ignoring_gpu_autocast
 from interpreters.capture.composites import composites
 from interpreters.capture.interception import Interceptor
 from interpreters.capture.locations import where_raised
@@ -19,12 +20,26 @@ _READS_MEMORY = "its data is not allocated yet"
 
 
 @contextmanager
-def recording(recorder: Recorder, definitions: Definitions) -> Iterator[None]:
-    """Inside, torch computes nothing. Raises `Refusal` if the code fails or is not supported."""
+def recording(
+    recorder: Recorder, definitions: Definitions, *, forgiving: bool = False
+) -> Iterator[None]:
+    """Inside, torch computes nothing. Raises `Refusal` if the code fails or is not supported.
+
+    `forgiving` leaves it to the caller to judge code that ran to its end on made-up answers.
+    """
     interceptor = Interceptor(recorder, {**composites(recorder), **definitions})
     try:
-        with fixed_settings(), recorder.fake_mode, recorder, interceptor:
+        with (
+            fixed_settings(),
+            ignoring_gpu_autocast(recorder.warn),
+            recorder.default_type.followed(),
+            recorder.fake_mode,
+            recorder,
+            interceptor,
+        ):
             yield
+        if forgiving:
+            return
     except (RuleFailed, Refusal):
         raise
     except Exception as error:  # the user's code may raise anything

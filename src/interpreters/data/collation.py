@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from returns.result import Failure
 
 from effects.arrays import Array
 from effects.capture import Bound
 from effects.data import Batch
 from effects.errors import InvalidInput
 from effects.graph import DType
-from interpreters.capture.interface import TorchInterface
+from interpreters.capture.interface import ARGUMENT_LEAVES, argument_array
+from interpreters.capture.overlaps import sharing
+from interpreters.capture.structure import Replacement
 from interpreters.refusal import Refusal
 
-_INTERFACE = TorchInterface(None, {})
 _REAL_TYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.BF16}
 
 
@@ -45,11 +45,17 @@ def bound(pair: tuple[object, object], step: int) -> Bound:
     if type(pair[0]) is torch.Tensor and type(pair[1]) is torch.Tensor:
         with suppress(TypeError, RuntimeError, KeyError):
             return _plain_pair(pair[0], pair[1])
-    outcome = _INTERFACE.bind(pair, {})
-    if isinstance(outcome, Failure):
-        error = outcome.failure()
-        raise Refusal(InvalidInput(f"batch {step}, {error.subject}", error.reason))
-    return outcome.unwrap()
+    leaves: list[object] = []
+    walk = Replacement(ARGUMENT_LEAVES, leaves.append)
+    walk((pair, {}))
+    arrays, types = {}, []
+    for position, leaf in enumerate(leaves):
+        name = f"argument/{position}"
+        arrays[name], dtype = argument_array(leaf, f"batch {step}, {name}")
+        types.append((dtype, arrays[name].data.shape))
+    # A graph may depend on which tensors overlap, and on which are the model's parameters.
+    parameters = [id(each) for each in leaves if isinstance(each, torch.nn.Parameter)]
+    return Bound((*walk.outline, *types, *sharing(leaves), *parameters), arrays)
 
 
 def _plain_pair(inputs: torch.Tensor, targets: torch.Tensor) -> Bound:
@@ -59,7 +65,8 @@ def _plain_pair(inputs: torch.Tensor, targets: torch.Tensor) -> Bound:
         "argument/0": Array(_REAL_TYPES[first.dtype], first),
         "argument/1": Array(_REAL_TYPES[second.dtype], second),
     }
-    return Bound((first.dtype, first.shape, second.dtype, second.shape), arrays)
+    shared = sharing([first, second]) if np.may_share_memory(first, second) else ()
+    return Bound((first.dtype, first.shape, second.dtype, second.shape, *shared), arrays)
 
 
 def digested(pair: tuple[object, object], parts: Bound) -> Batch:

@@ -10,6 +10,7 @@ from effects.capture import Bound
 from effects.data import Batch, Loader, LoadFailed, Source
 from interpreters.backend.compiled_engine import usable_cores
 from interpreters.data.collation import as_pair, batch_of, bound, digested, size_bytes
+from interpreters.data.generators import Generators
 from interpreters.data.prefetch import Ahead, Maker
 from interpreters.data.readers import Order, columns_of, read_columns, read_item, read_samples
 from interpreters.data.worker_process import Worker
@@ -73,14 +74,15 @@ def open_feed(source: Source) -> Feed:
         listed = _Listed(source)
         return Feed(source, listed.batch, listed.first_of_each_signature, in_threads=True)
     if not isinstance(source, Loader):
-        make = functools.partial(_read_by, functools.partial(read_item, source))
+        make = functools.partial(_read_by, functools.partial(read_item, source, Generators(source)))
         return Feed(source, make, lambda: sorted({0, len(source) - 1}))
     order, columns = Order(source), columns_of(source)
     ends = sorted({0, source.steps_per_epoch - 1})
     if columns is not None:
         make = functools.partial(_read_by, functools.partial(read_columns, columns, order))
         return Feed(source, make, lambda: ends, in_threads=True)
-    make = functools.partial(_read_by, functools.partial(read_samples, source, order))
+    generators = Generators(source.dataset, source.collate)
+    make = functools.partial(_read_by, functools.partial(read_samples, source, order, generators))
     return Feed(source, make, lambda: ends, workers=_started(source))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import random
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from torch.utils.data import TensorDataset, default_collate
 
 from effects.data import Loader, LoadFailed
 from effects.shuffling import derived_seed, shuffled
+from interpreters.data.generators import Generators, seed_globals
 from interpreters.refusal import Refusal
 
 _SHUFFLED_AT_ONCE = 8192
@@ -73,50 +73,32 @@ def _gathered(column: Any, indices: NDArray[np.int64]) -> object:
 
 
 def read_samples(
-    loader: Loader, order: Order, step: int, announce: Callable[[int], None] = lambda _: None
+    loader: Loader,
+    order: Order,
+    generators: Generators,
+    step: int,
+    announce: Callable[[int], None] = lambda _: None,
 ) -> object:
     """`announce` is told each sample's index before it is read, and -1 after the last."""
     epoch, indices = order.at(step)
     samples = []
-    with _borrowed_globals():
+    with generators.lent():
         for index in indices.tolist():
             announce(index)
-            _seed_globals(derived_seed("sample", loader.seed, epoch, index))
+            seed_globals(derived_seed("sample", loader.seed, epoch, index))
             with _blamed(step, index):
                 samples.append(loader.dataset[index])
         announce(-1)
-        _seed_globals(derived_seed("collate", loader.seed, step))
+        seed_globals(derived_seed("collate", loader.seed, step))
         with _blamed(step, None):
             return (loader.collate or default_collate)(samples)
 
 
-def read_item(batches: Sequence[object], step: int) -> object:
+def read_item(batches: Sequence[object], generators: Generators, step: int) -> object:
     """From a sequence that makes its batches on demand."""
-    with _borrowed_globals(), _blamed(step, None):
-        _seed_globals(derived_seed("batch", step))
+    with generators.lent(), _blamed(step, None):
+        seed_globals(derived_seed("batch", step))
         return batches[step]
-
-
-def _seed_globals(seed: int) -> None:
-    """The three are all Mersenne twisters, so each gets a seed of its own."""
-    random.seed(seed)
-    np.random.seed(seed >> 32)
-    torch.default_generator.manual_seed(seed & 0xFFFF_FFFF)
-
-
-@contextmanager
-def _borrowed_globals() -> Iterator[None]:
-    """One thread, as in a worker, since torch's sums depend on the number."""
-    python, numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(of_torch)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from typing import final
 import torch
 
 from effects.data import Loader, LoadFailed
+from interpreters.data.generators import Generators
 from interpreters.data.readers import Order, read_samples
 from interpreters.refusal import Refusal
 
@@ -26,6 +27,8 @@ class Worker:
         context = multiprocessing.get_context("fork")
         self._sample = context.RawValue(ctypes.c_int64, -1)
         self._died: LoadFailed | None = None
+        self._generators = Generators(loader.dataset, loader.collate)
+        self._generators.before_fork()
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(loader, theirs), daemon=True)
         with theirs:
@@ -71,7 +74,7 @@ class Worker:
 
     def _answer(self, loader: Loader, order: Order, step: int) -> bytes:
         try:
-            return pickle.dumps(read_samples(loader, order, step, self._announce))
+            return pickle.dumps(read_samples(loader, order, self._generators, step, self._announce))
         except Refusal as refusal:
             self._announce(-1)
             return pickle.dumps(refusal.error)

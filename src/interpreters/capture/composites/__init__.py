@@ -17,7 +17,7 @@ def composites(recorder: Recorder) -> Definitions:
         functional.scaled_dot_product_attention: functools.partial(attention.attend, recorder),
         functional.multi_head_attention_forward: attention.multi_head_attention,
         torch.Tensor.__deepcopy__: simple.deep_copy,
-        torch.Tensor.__setitem__: simple.set_item,
+        torch.Tensor.__setitem__: functools.partial(simple.set_item, recorder),
         functional.bilinear: simple.bilinear,
         functional.embedding_bag: functools.partial(simple.embedding_bag, recorder),
         functional.one_hot: functools.partial(simple.one_hot, recorder),

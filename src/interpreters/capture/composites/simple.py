@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from effects.layers.complex import packed
-from interpreters.capture.data_dependence import masked_put
+from interpreters.capture.data_dependence import masked_put, reads_input
 from interpreters.capture.recorder import Recorder
 
 
@@ -22,14 +22,32 @@ def one_hot(recorder: Recorder, labels: Tensor, num_classes: int = -1) -> Tensor
     return (labels.unsqueeze(-1) == torch.arange(classes)).long()
 
 
-def set_item(x: Tensor, index: Any, value: Any) -> None:
+def set_item(recorder: Recorder, x: Tensor, index: Any, value: Any) -> None:
     """Autograd's gradient for a value assigned under a mask would select by that mask."""
     differentiable = isinstance(value, Tensor) and value.requires_grad
     filled = masked_put(x, [index], value) if differentiable else None
     if filled is None:
+        filled = _under_scalar_masks(recorder, x, index, value)
+    if filled is None:
         x[index] = value
     else:
         x.copy_(filled)
+
+
+def _under_scalar_masks(recorder: Recorder, x: Tensor, index: Any, value: Any) -> Tensor | None:
+    """PyTorch reads a mask of no axes on the host, and writes all or nothing."""
+
+    def is_switch(part: object) -> bool:
+        scalar = isinstance(part, Tensor) and not part.ndim and part.dtype is torch.bool
+        return scalar and reads_input(packed(recorder.read(part)))  # type: ignore[arg-type]
+
+    parts = index if isinstance(index, tuple) else (index,)
+    switches = [part for part in parts if is_switch(part)]
+    if not switches:
+        return None
+    written = x.clone()
+    written[tuple(True if is_switch(part) else part for part in parts)] = value
+    return torch.where(torch.stack(switches).all(), written, x)
 
 
 def deep_copy(x: Tensor, _memo: object) -> Tensor:
