@@ -95,6 +95,7 @@ def test_a_chat_reuses_its_cache_without_changing_a_bit(run, model):
     assert (again, again.reused_tokens) == (second, 0)
 
 
+@pytest.mark.slow
 def test_a_chat_reuses_no_cache_of_another_contract(run, model):
     first = run(llm.chat(model, "Hello", None, SHORT))
     again = run(under(Contract("twin", IEEE_1.expansions), llm.chat(model, "More", first, SHORT)))

@@ -36,7 +36,6 @@ class Entry(NamedTuple):
     tokens: list[int]
     log_probabilities: list[float]
     digest: str | None
-    contract: str = FIRST_CONTRACT
 
 
 @final
@@ -74,9 +73,9 @@ def open_journal(out: PurePath, model: Folder) -> Steps[Journal, StorageFailed]:
     for line in data.split(b"\n"):
         checksum, _, text = line.partition(b" ")
         if checksum == _checksum(text):
-            key, *fields = json.loads(text)
-            if (entry := Entry(*fields)).contract == contract:
-                entries[key] = entry
+            key, tokens, log_probabilities, digest, *stated = json.loads(text)
+            if (stated or [FIRST_CONTRACT]) == [contract]:
+                entries[key] = Entry(tokens, log_probabilities, digest)
     return Journal(folder, (yield from _model_digest(model)), contract, entries)
 
 
