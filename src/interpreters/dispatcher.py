@@ -83,24 +83,32 @@ class Dispatcher:
 
     def perform(self, effect: AnyEffect) -> Reply:
         tensors = self._tensors
-        match effect:
-            case TrainStep(graph=graph, state=state, inputs=inputs):
+        match effect:  # a pattern that binds fields would take a microsecond more
+            case TrainStep():
+                graph, state, inputs = effect.graph, effect.state, effect.inputs
                 step = answered(lambda: tensors.train_step(graph, state, inputs), ComputeError)
                 return effect.reply(step)
-            case Infer(graph=graph, inputs=inputs):
+            case Infer():
+                graph, inputs = effect.graph, effect.inputs
                 return effect.reply(answered(lambda: tensors.infer(graph, inputs), ComputeError))
-            case InferStep(graph=graph, states=states, inputs=inputs):
+            case InferStep():
+                graph, states, inputs = effect.graph, effect.states, effect.inputs
                 later = answered(lambda: tensors.infer_step(graph, states, inputs), ComputeError)
                 return effect.reply(later)
-            case Place(arrays=arrays):
-                return effect.reply(answered(lambda: tensors.place(arrays), TransferError))
-            case Fetch(tensors=held, names=names):
+            case Place():
+                return effect.reply(answered(lambda: tensors.place(effect.arrays), TransferError))
+            case Fetch():
+                held, names = effect.tensors, effect.names
                 return effect.reply(answered(lambda: tensors.fetch(held, names), TransferError))
-            case Transfer(tensors=held, destination=to):
+            case Transfer():
+                held, to = effect.tensors, effect.destination
                 return effect.reply(answered(lambda: tensors.transfer(held, to), TransferError))
-            case Import(arrays=given):
-                return effect.reply(answered(lambda: tensors.imported(given), TransferError))
-            case Export(tensors=held):
+            case Import():
+                return effect.reply(
+                    answered(lambda: tensors.imported(effect.arrays), TransferError)
+                )
+            case Export():
+                held = effect.tensors
                 return effect.reply(answered(lambda: tensors.exported(held), TransferError))
             case Initialise():
                 return effect.reply(answered(lambda: self._initialise(effect), ComputeError))

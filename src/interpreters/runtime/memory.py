@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import weakref
 from collections import deque
@@ -128,12 +129,17 @@ def pageable_bytes(size_bytes: int) -> Bytes:
         spacious = np.zeros(size_bytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError) as error:
         raise Refusal(OutOfMemory(Pageable(), size_bytes)) from error
-    start = -spacious.ctypes.data % ALIGNMENT
+    start = -_address_of(spacious) % ALIGNMENT
     return spacious[start : start + size_bytes]
 
 
 def pageable_block(data: Bytes) -> Block:
-    return Block(Pageable(), data.ctypes.data, data)
+    return Block(Pageable(), _address_of(data), data)
+
+
+def _address_of(data: Bytes) -> int:
+    """Several times quicker than NumPy's own way, which an empty array needs."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(data.data)) if data.size else data.ctypes.data
 
 
 @final

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, final
+from typing import TypeVar, final
 
 from attrs import define
 
@@ -14,7 +14,6 @@ from effects.errors import SessionUnavailable, StateConsumed
 from interpreters.refusal import Refusal
 from interpreters.runtime.memory import Block, Layout
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 CLOSED = SessionUnavailable("the session is closed: open another")
@@ -70,7 +69,9 @@ class Owner:
         return storage
 
     def block_of(self, storage: Storage) -> Block:
-        block = storage.opened()
+        block = storage.block
+        if type(block) is not Block:
+            raise Refusal(block)
         if storage.owner is not None and storage.owner is not self:
             raise Refusal(_FOREIGN)
         return block
@@ -79,7 +80,7 @@ class Owner:
         with self._lock:
             return {each.block for each in self._stored if isinstance(each.block, Block)}
 
-    def alone(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def alone(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         """Do `work` while nothing else uses the device."""
         if os.getpid() != self._process:  # asked first, since the lock may have been forked held
             raise Refusal(FORKED)
@@ -88,7 +89,7 @@ class Owner:
                 raise Refusal(CLOSED if self._closed else _REENTERED)
             try:
                 self._busy = True
-                return work(*args, **kwargs)
+                return work(*arguments)
             finally:
                 self._busy = False
                 if self._closed:

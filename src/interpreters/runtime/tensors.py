@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar, final
+from typing import Any, TypeVar, TypeVarTuple, cast, final
 
 from attrs import evolve
 
@@ -20,7 +20,7 @@ from interpreters.runtime.engine import Abandoned, Engine, Launch, Location
 from interpreters.runtime.memory import Block, Layout, array_over, layout_of
 from interpreters.runtime.owner import Owner, Storage
 
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 PREPARED_GRAPHS = 128
@@ -29,15 +29,10 @@ PREPARED_GRAPHS = 128
 _CONSUMED, _HALF_WRITTEN = StateConsumed(), StateConsumed(interrupted=True)
 
 
-def _storage(tensors: Resident) -> Storage:
-    if not isinstance(tensors.storage, Storage):
-        raise TypeError("a Resident comes from an effect, and cannot be built by hand")
-    return tensors.storage
-
-
 def bytes_of(tensors: Resident, name: str) -> Any:
     """One tensor's stretch of its block's `data`."""
-    storage = _storage(tensors)
+    storage = tensors.storage
+    assert isinstance(storage, Storage)
     start = storage.layout.offsets[name]
     return storage.opened().data[start : start + tensors.types[name].size_bytes]
 
@@ -52,11 +47,12 @@ def fetched_spans(layout: Layout, names: Sequence[str] | None) -> list[tuple[int
     return [(layout.offsets[name], layout.types[name].size_bytes) for name in names]
 
 
-def _alone(method: Callable[Concatenate[Tensors, P], T]) -> Callable[Concatenate[Tensors, P], T]:
-    def guarded(self: Tensors, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._owner.alone(method, self, *args, **kwargs)
+def _alone(method: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    def guarded(*arguments: Any) -> T:
+        tensors: Tensors = arguments[0]
+        return tensors._owner.alone(method, arguments)
 
-    return guarded
+    return cast("Callable[[*Arguments], T]", guarded)
 
 
 @final
@@ -104,7 +100,7 @@ class Tensors:
 
     @_alone
     def exported(self, tensors: Resident) -> Mapping[str, Array | GpuArray]:
-        storage, block = self._at_home(tensors)
+        (storage,), (block,) = self._at_home((tensors,))
         arrays = self._engine.memory.exported(block, storage.layout)
         storage.block = _CONSUMED
         return arrays
@@ -129,7 +125,7 @@ class Tensors:
     @_alone
     def infer(self, graph: Graph, inputs: Sequence[Resident]) -> Resident:
         outputs = self._allocated(layout_of(graph.output_types), self._home)
-        storages, blocks = zip(*map(self._at_home, (*inputs, outputs)), strict=True)
+        storages, blocks = self._at_home((*inputs, outputs))
         self._launch_of(graph, storages, written=1, read=len(inputs))(blocks)
         return outputs
 
@@ -140,21 +136,23 @@ class Tensors:
     def infer_step(
         self, graph: Graph, states: Sequence[Resident], inputs: Sequence[Resident]
     ) -> tuple[Resident, ...]:
-        given = [self._at_home(each) for each in (*inputs, *states)]
-        storages, overwritten = [storage for storage, _ in given], given[len(inputs) :]
-        launch = self._launch_of(graph, storages, written=len(states), read=len(given))
+        storages, blocks = self._at_home((*inputs, *states))
+        launch = self._launch_of(graph, storages, written=len(states), read=len(storages))
+        overwritten = range(len(inputs), len(storages))
         # Marked beforehand, so that no exception can leave a half-written state in use.
-        for storage, _ in overwritten:
-            storage.block = _HALF_WRITTEN
+        for at in overwritten:
+            storages[at].block = _HALF_WRITTEN
         try:
-            launch([block for _, block in given])
+            launch(blocks)
         except Refusal as refusal:
-            for storage, block in () if isinstance(refusal, Abandoned) else overwritten:
-                storage.block = block
+            for at in () if isinstance(refusal, Abandoned) else overwritten:
+                storages[at].block = blocks[at]
             raise
-        for storage, _ in overwritten:
-            storage.block = _CONSUMED
-        return tuple([self._resident(storage.layout, block) for storage, block in overwritten])
+        later = []
+        for at in overwritten:
+            storages[at].block = _CONSUMED
+            later.append(self._resident(storages[at].layout, blocks[at]))
+        return tuple(later)
 
     @_alone
     def _copied(self, plan: TransferPlan, tensors: Resident, destination: Placement) -> Resident:
@@ -168,16 +166,22 @@ class Tensors:
         return Resident(block.placement, layout.types, self._owner.storage(layout, block))
 
     def _opened(self, tensors: Resident) -> tuple[Storage, Block]:
-        storage = _storage(tensors)
+        storage = tensors.storage
+        if type(storage) is not Storage:
+            raise TypeError("a Resident comes from an effect, and cannot be built by hand")
         if self._stand_ins is not None and storage.opened().data is not None:
             storage = self._stand_ins.setdefault(storage, evolve(storage, owner=None))
         return storage, self._owner.block_of(storage)
 
-    def _at_home(self, tensors: Resident) -> tuple[Storage, Block]:
-        storage, block = self._opened(tensors)
-        if block.placement != self._home:
-            raise Refusal(WrongPlacement(block.placement, self._home))
-        return storage, block
+    def _at_home(self, given: Sequence[Resident]) -> tuple[list[Storage], list[Block]]:
+        storages, blocks = [], []
+        for tensors in given:
+            storage, block = self._opened(tensors)
+            if block.placement is not self._home and block.placement != self._home:
+                raise Refusal(WrongPlacement(block.placement, self._home))
+            storages.append(storage)
+            blocks.append(block)
+        return storages, blocks
 
     def _plan(self, source: Placement, destination: Placement, size_bytes: int) -> TransferPlan:
         plan = plan_transfer(source, destination, size_bytes, self._policy)
@@ -191,7 +195,8 @@ class Tensors:
         """The first `read` of `given` hold the inputs, and the last `written` take the outputs."""
         layouts = [storage.layout for storage in given]
         key = (graph.digest, written, read, *layouts)
-        if key not in self._prepared:
+        launch = self._prepared.get(key)
+        if launch is None:
             inputs = {
                 name: _location(f"the graph's input {name}", name, wanted, layouts[:read], 0)
                 for name, wanted in graph.input_types.items()
@@ -201,11 +206,11 @@ class Tensors:
                 name: _location(f"the step's output {name}", name, made, layouts, first)
                 for name, made in graph.output_types.items()
             }
-            self._prepared[key] = self._engine.prepare(graph, inputs, outputs)
+            launch = self._prepared[key] = self._engine.prepare(graph, inputs, outputs)
             if len(self._prepared) > PREPARED_GRAPHS:
                 self._prepared.popitem(last=False)
         self._prepared.move_to_end(key)
-        return self._prepared[key]
+        return launch
 
 
 def _location(
