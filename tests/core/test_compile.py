@@ -404,6 +404,7 @@ def test_misuse_is_refused_by_name(session):
         smc.compile(torch.neg, "cpu")
     with pytest.raises(TypeError, match="expected a module or a function"):
         smc.compile(X, session)
+    assert "holds no data" in str(smc.compile(nn.LazyLinear(2), session)(X).failure())
     inner = smc.compile(torch.neg, session)
     with pytest.raises(TypeError, match="cannot be copied or pickled"):
         pickle.dumps(inner)

@@ -149,7 +149,8 @@ class _Walk:
             held: Any = parts.pop(registry, {})
             parts |= self._attributes(held) if isinstance(held, dict) else ()
         # The order of submodules is that of their calls in a Sequential.
-        return [*parts.items(), (".<order>", " ".join(module._modules)), *self._classes(module)]
+        order = " ".join(name for name, _ in module._modules.items())
+        return [*parts.items(), (".<order>", order), *self._classes(module)]
 
     def _items(self, node: Any) -> list[tuple[str, object]]:
         if not len(node):
