@@ -271,3 +271,42 @@ def test_the_benchmarks_peers_do_the_same_work(peer):
     torch.testing.assert_close(
         on_reference(align(streams, times)).values, theirs, atol=0.01, rtol=0
     )
+
+
+FRAMES = np.arange(300)
+
+
+@pytest.mark.parametrize("method", ["previous", "next", "nearest"])
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        np.float32(FRAMES / 30),
+        np.float32(FRAMES) * np.float32(1 / 30),
+        np.float32((FRAMES + 1000) / 30),
+        (FRAMES + 1) / 30,
+        UNIX + (FRAMES + 1) / 30,
+    ],
+    ids=["rounded", "multiplied", "late start", "float64", "unix"],
+)
+def test_rounded_stamps_pick_their_own_frame(method, stamps):
+    stream = Stream([stamps, stamps[:7]], [FRAMES * 1.0, FRAMES[:7] * 1.0], method, tolerance_ns=0)
+    found = on_reference(align(stream, rate=30))
+    assert found.values[0, :, 0].tolist() == FRAMES.tolist()
+    assert found.lengths.tolist() == found.valid.sum((1, 2)).tolist() == [300, 7]
+
+
+@pytest.mark.parametrize("hertz", [10, 30, 50])
+@pytest.mark.parametrize("stamps_are_rounded", [True, False])
+def test_either_side_may_be_rounded_at_any_rates(hertz, stamps_are_rounded):
+    rows = np.arange(9 * hertz)
+    stamps = np.float32(FRAMES / 30) if stamps_are_rounded else grid(30, 300)
+    times = grid(hertz, len(rows)) if stamps_are_rounded else np.float32(rows / hertz)
+    assert shown(Stream(stamps, FRAMES * 1.0, "previous"), times) == list(rows * 30 // hertz)
+    assert shown(Stream(stamps, FRAMES * 1.0, "next"), times) == list(-(-rows * 30 // hertz))
+
+
+def test_a_stamp_that_is_truly_later_stays_later():
+    step = np.spacing(np.float32(2))
+    stamps = np.float32([0, 0.7, 2 + step, 2.6, 4.4])
+    assert shown(Stream(stamps, np.arange(5.0), "previous"), grid(1, 5)) == [0, 1, 1, 3, 3]
+    assert shown(Stream([0, SECOND + 1], [0.0, 1.0], "previous"), [SECOND]) == [0]

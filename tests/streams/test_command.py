@@ -182,7 +182,7 @@ def test_likely_mistakes_are_warned_of(command, caplog):
     [
         (IMU + "30,1,1\n", "--rate 1", "imu.csv, line 5: the time 30000000 ns is before"),
         (IMU + "nan,1,1\n", "--rate 1", "line 5, column time_ms: 'nan' is neither"),
-        (IMU + "50,1,inf\n", "--rate 1", "line 5, column y: 'inf' is not a finite number"),
+        (IMU + "inf,1,1\n", "--rate 1", "line 5, column time_ms: 'inf' is neither"),
         (IMU.replace("1.5", "1.5."), "--rate 1", "line 2, column x: '1.5.' is not a finite"),
         ("t,x\n1,2\n", "--rate 1", "nothing says what unit t is in"),
         (f"t,x\n{EPOCH // 1000},2\n", "--rate 1 --time-unit ms", "does not fit int64 nanoseconds"),
@@ -200,7 +200,8 @@ def test_likely_mistakes_are_warned_of(command, caplog):
         (b"PAR1 and no more", "--rate 1", "cannot be read as Parquet"),
         (parquet(t_s=[1, None], x=[1, 2]), "--rate 1", "row 1, column t_s: there is no time"),
         (parquet(t=np.float32([1e9, 1e9 + 1]), x=[1, 2]), "--rate 1", "float32 cannot separate"),
-        (parquet(t=["a"], x=[1]), "--rate 1", "is not a type of time"),
+        (parquet(t=["a"], x=[1]), "--rate 1", "row 0, column t: 'a' is neither"),
+        (parquet(t=[b"a"], x=[1]), "--rate 1", "is not a type of time"),
     ],
     ids=lambda each: each[:30] if isinstance(each, str) else "",
 )

@@ -69,7 +69,7 @@ def test_what_is_written_reads_back_and_holds_no_formula(rows, name, delimiter):
 def test_the_quick_conversions_agree_with_those_of_single_cells(cells, mark):
     chunk, found = "\0".join(cells), list(map(readings, cells))
     assert marks_shown([chunk]) == {shown for each in found if len(each) == 1 for shown in each}
-    if (numbers := plain_numbers(chunk, mark, False)) is not None:
+    if (numbers := plain_numbers(chunk, mark, {})) is not None:
         assert numbers.tolist() == [float(each[mark]) for each in found]
     for unit in NANOSECONDS_IN:
         if (stamps := plain_stamps(chunk, unit, mark)) is not None:

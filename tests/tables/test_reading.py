@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spectralmc.tables import parse_table
+import spectralmc as smc
+from spectralmc.tables import parse_table, read_table
 from spectralmc.tables.numbers import readings
 
 CLEAN = "name,strike,jump_rate\nDörte,1250.5,0.051\nb,-80,0.25\n"
@@ -112,3 +113,18 @@ def test_a_distant_cell_settles_a_number_and_a_distant_fault_has_its_line():
 )
 def test_each_limit_is_kept(rest, message):
     assert message in str(read("strike,jump_rate" + rest).failure())
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        ("a,1,2\nb,3,4\n" + CLEAN, "t.csv, line 1, line 2: left out as a title"),
+        ('strike,jump_rate,note\n1,2,"\n3,4,"\n', "t.csv, line 2: a quoted cell takes in"),
+        ('strike,jump_rate,note\n1,2,"one,\nand two"\n', ""),
+        ("Spot,100,\nMade,2024-05-31,\n" + CLEAN, ""),
+    ],
+)
+def test_a_lost_row_is_warned_of(text, warned, tmp_path, caplog):
+    (tmp_path / "t.csv").write_text(text, "utf-8")
+    smc.unwrap(smc.run(read_table(tmp_path / "t.csv", COLUMNS), smc.Reference()))
+    assert warned in caplog.text and bool(caplog.text) == bool(warned)

@@ -3,7 +3,7 @@
 import pytest
 
 from spectralmc.tables import parse_log
-from spectralmc.tables.logs import TUM_COLUMNS
+from spectralmc.tables.headers import TUM_COLUMNS
 
 
 def read(text):

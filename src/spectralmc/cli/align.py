@@ -30,6 +30,9 @@ class TimeUnit(StrEnum):
     MS = "ms"
     US = "us"
     NS = "ns"
+    MIN = "min"
+    H = "h"
+    D = "d"
 
 
 class Span(StrEnum):

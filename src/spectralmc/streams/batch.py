@@ -16,8 +16,9 @@ from effects.program import Steps, fail, program
 from spectralmc.streams.episodes import Episodes, episodes_of
 from spectralmc.streams.grids import MOST_ROWS, Rate, count_within, grid, period_of
 from spectralmc.streams.resampling import QUATERNION, Form, resampling
-from spectralmc.streams.stream import Stream
-from spectralmc.streams.times import Times
+from spectralmc.streams.snapping import Rounded, leeway, snapped
+from spectralmc.streams.stream import INTERPOLATING, Stream
+from spectralmc.streams.times import TIME_LIMIT, Times
 
 MOST_STREAMS = 256
 FEWEST_SAMPLES = 1024
@@ -38,6 +39,14 @@ def bucket(count: int, smallest: int = 1) -> int:
 class Source:
     rule: Stream
     episodes: Episodes
+
+    def aimed_at(self, wanted: Sequence[Rounded]) -> Source:
+        """With each episode's stamps snapped to its wanted times."""
+        if self.rule.method in INTERPOLATING:
+            return self
+        pairs = zip(self.episodes.rounded(), wanted, strict=True)
+        times = [snapped(self.rule, stamps, targets) for stamps, targets in pairs]
+        return evolve(self, episodes=evolve(self.episodes, times=np.concatenate(times)))
 
 
 @final
@@ -121,15 +130,23 @@ def batch_of(
     if (times is None) == (rate is None) or (times is None and lengths is not None):
         yield from fail(InvalidInput("target", "give either times, with any lengths, or a rate"))
     if rate is not None:
-        stamps = zip(*(source.episodes.each() for source in sources), strict=True)
-        wanted = yield from grids(rate, [overlap(each) for each in stamps])
+        stamps = zip(*(source.episodes.rounded() for source in sources), strict=True)
+        spans = [(overlap([s.times for s in each]), each) for each in stamps]
+        aims = yield from rounded_grids(rate, spans)
     else:
         given = yield from episodes_of(Stream(times, None, lengths=lengths), "target")
         like = sources[0].episodes
         if given.batched and (not like.batched or len(given) != len(like)):
             reason = f"it has {len(given)} episodes, and the streams {_extent(sources[0])}"
             yield from fail(InvalidInput("target", reason))
-        wanted = given.each() * (1 if given.batched else len(like))
+        aims = given.rounded() * (1 if given.batched else len(like))
+    sources = [source.aimed_at(aims) for source in sources]
+    wanted = [each.times for each in aims]
+    if rate is not None:
+        ends = [
+            overlap(each)[1] for each in zip(*(s.episodes.each() for s in sources), strict=True)
+        ]
+        wanted = [w[: w.searchsorted(end, "right")] for w, end in zip(wanted, ends, strict=True)]
     # Padded times keep their shape, which a training step was compiled for.
     rows = max(*map(len, wanted), getattr(times, "shape", (0,))[-1])
     if (total := rows * len(wanted)) > MOST_ROWS:
@@ -160,6 +177,22 @@ def grids(
         return [grid(rate, count, span[0]) for count, span in zip(counts, spans, strict=True)]
     except ValueError as error:
         return (yield from fail(InvalidInput("rate", str(error))))
+
+
+@program
+def rounded_grids(
+    rate: Rate,
+    spans: Sequence[tuple[tuple[int, int], Sequence[Rounded]]],
+    most_rows: int = MOST_ROWS,
+) -> Steps[list[Rounded], InvalidInput]:
+    """For each span of some streams, its grid and any time that a last stamp may yet snap to."""
+    leeways = [leeway(streams, first) for (first, _), streams in spans]
+    longer = [
+        (first, min(last + more, TIME_LIMIT - 1))
+        for ((first, last), _), (_, more) in zip(spans, leeways, strict=True)
+    ]
+    found = yield from grids(rate, longer, most_rows)
+    return [Rounded(times, None, each[0]) for times, each in zip(found, leeways, strict=True)]
 
 
 def _extent(source: Source) -> str:

@@ -16,6 +16,7 @@ from effects.arrays import Array
 from effects.errors import InvalidInput
 from effects.graph import DType
 from effects.program import Steps, fail, program
+from spectralmc.streams.snapping import Rounded
 from spectralmc.streams.stream import Stream, objections
 from spectralmc.streams.times import (
     OUT_OF_RANGE,
@@ -25,6 +26,7 @@ from spectralmc.streams.times import (
     nanoseconds,
     refuse_any,
     repeats,
+    rounding_of,
 )
 
 Locate: TypeAlias = Callable[[int, int], str]
@@ -43,6 +45,8 @@ class Episodes:
     bounds: NDArray[np.int64]
     """Where each episode starts, and where the last one ends."""
     batched: bool
+    rounding: Times | None = None
+    """For times that were floats: how far each may be from the one that it stands for."""
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -50,12 +54,17 @@ class Episodes:
     def each(self) -> list[Times]:
         return [self.times[start:end] for start, end in pairwise(self.bounds)]
 
+    def rounded(self) -> list[Rounded]:
+        spans = (slice(start, end) for start, end in pairwise(self.bounds))
+        return [Rounded(self.times, self.rounding)[span] for span in spans]
+
     def only(self, kept: Flags) -> Episodes:
         if kept.all():
             return self
         bounds = np.searchsorted(np.flatnonzero(kept), self.bounds)
         values = Array(self.values.dtype, self.values.data[kept])
-        return Episodes(self.times[kept], values, bounds, self.batched)
+        rounding = None if self.rounding is None else self.rounding[kept]
+        return Episodes(self.times[kept], values, bounds, self.batched, rounding)
 
     def spans(self, ranges: Sequence[slice]) -> Episodes:
         """New episodes, each a stretch of the samples."""
@@ -72,16 +81,19 @@ def is_tensor(given: object) -> bool:
 
 @program
 def episodes_of(
-    stream: Stream, name: str, locate: Locate | None = None
+    stream: Stream, name: str, locate: Locate | None = None, rounding: Times | None = None
 ) -> Steps[Episodes, InvalidInput]:
-    """The samples that count, with the offset added and the rule for duplicates applied."""
+    """The samples that count, with the offset added and the rule for duplicates applied.
+
+    `rounding` is for integer times that were made from floats.
+    """
     if reasons := list(objections(stream)):
         yield from fail(InvalidInput(name, "; ".join(reasons)))
     try:
         given, present = _laid_out(stream)
     except (TypeError, ValueError) as error:
         return (yield from fail(InvalidInput(name, str(error))))
-    episodes = given.only(present)
+    episodes = evolve(given, rounding=rounding).only(present)
 
     def fault(position: int, reason: str) -> InvalidInput:
         position = int(np.flatnonzero(present)[position])
@@ -98,6 +110,8 @@ def episodes_of(
         times = times + int(stream.offset_ns)
         reason = f"with the offset, the time {OUT_OF_RANGE}"
         yield from refuse_any(abs(times) >= TIME_LIMIT, fault, lambda _: reason)
+    if rounding is None:
+        episodes = evolve(episodes, rounding=rounding_of(episodes.times))
     episodes = evolve(episodes, times=times)
     if stream.duplicates == "keep":
         return episodes

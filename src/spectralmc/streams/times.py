@@ -26,6 +26,7 @@ _FEWEST_FLOAT_STEPS = 4
 """Closer than this many representable numbers, an interval is mostly rounding."""
 _COARSEST_DUPLICATE_NS = 1000
 """Equal floats that are coarser than this may well have been different times."""
+_NEGLIGIBLE_NS = 1e-3
 
 
 @program
@@ -89,6 +90,15 @@ def nanoseconds(
         lambda _: "the time rounds to the same nanosecond as the previous one",
     )
     return times
+
+
+def rounding_of(given: NDArray[Any], unit: str = "s") -> Times | None:
+    """How many nanoseconds each float may be from the time that was rounded to it."""
+    if given.dtype.kind != "f":
+        return None
+    half_step = np.spacing(abs(given)).astype(np.float64) * (NANOSECONDS_IN[unit] / 2)
+    # One more, since both times are then rounded to nanoseconds.
+    return np.where(half_step > _NEGLIGIBLE_NS, np.ceil(half_step) + 1, 0).astype(np.int64)
 
 
 def repeats(times: NDArray[Any]) -> Flags:

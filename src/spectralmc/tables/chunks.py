@@ -7,14 +7,14 @@ conversions here give None for a chunk that has to be read cell by cell.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectralmc.tables.numbers import MISSING, readings
+from spectralmc.tables.numbers import NO_NUMBER, readings
 
 Column: TypeAlias = NDArray[np.float64]
 
@@ -37,16 +37,17 @@ def holds_only(chunk: str, characters: bytes) -> bool:
     return chunk.isascii() and not chunk.encode().translate(None, characters)
 
 
-def plain_numbers(chunk: str, mark: str, missing_is_nan: bool) -> Column | None:
-    """Finite numbers without grouping, written with that decimal mark."""
+def plain_numbers(chunk: str, mark: str, words: Mapping[str, float]) -> Column | None:
+    """Finite numbers without grouping, written with that decimal mark, and any of `words`."""
     if {".": ",", ",": "."}[mark] in chunk:
         return None
     numbers = _floats(chunk, mark)
-    if numbers is not None or not missing_is_nan:
+    if numbers is not None or not words:
         return numbers
     cells = chunk.split(BETWEEN)
-    present = [cell.strip().lower() not in MISSING for cell in cells]
-    numbers = np.full(len(cells), np.nan)
+    meanings = [words.get(cell.strip().lower()) for cell in cells]
+    present = [meaning is None for meaning in meanings]
+    numbers = np.array([meaning or 0.0 for meaning in meanings])
     if any(present):
         if (found := _floats(BETWEEN.join(compress(cells, present)), mark)) is None:
             return None
@@ -72,7 +73,7 @@ def marks_shown(chunks: Sequence[str]) -> set[str]:
         marks = {mark for mark in ".," if mark in chunk}
         if not marks or (marks <= shown and len(marks) == 1 and not _TWO_MARKS.search(chunk)):
             continue
-        if len(marks) == 1 and plain_numbers(chunk, min(marks), True) is not None:
+        if len(marks) == 1 and plain_numbers(chunk, min(marks), NO_NUMBER) is not None:
             shown |= marks if _NO_GROUPING.search(chunk) else set()
         else:
             found = map(readings, set(chunk.split(BETWEEN)))

@@ -16,6 +16,7 @@ from dateutil.parser import parse, parserinfo  # type: ignore[import-untyped]
 ORDERS = ("dmy", "mdy", "ymd")
 """In which the numbers of day, month and year may come."""
 LONGEST_DATE = 120
+ORDER_ADVICE = "give the order in the column's name, as in `date (dd/mm/yyyy)`"
 
 _OTHER_MONTH_NAMES = (
     "januar jänner janvier janv enero ene gennaio gen janeiro januari",
@@ -110,10 +111,7 @@ def settled_day(text: str, orders: Set[str]) -> date:
         raise ValueError("is not a date with a day, a month and a year, such as 2024-05-31")
     if len(days) > 1:
         choices = " or ".join(map(str, sorted(days)))
-        raise ValueError(
-            f"may be {choices}: write it so, or give the order in the column's name, "
-            "as in `date (dd/mm/yyyy)`"
-        )
+        raise ValueError(f"may be {choices}: {ORDER_ADVICE}")
     return days.pop()
 
 

@@ -17,6 +17,15 @@ _LONGEST_QUOTATION = 60
 
 MISSING = frozenset(("", "-", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"))
 """What stands for no value, in lower case."""
+NO_NUMBER = {
+    **dict.fromkeys((*MISSING, "+nan", "nan(ind)", "-nan(ind)", "1.#qnan", "-1.#ind"), math.nan),
+    **{
+        sign + word: -math.inf if sign == "-" else math.inf
+        for sign in ("", "+", "-")
+        for word in ("inf", "infinity", "\u221e", "1.#inf")
+    },
+}
+"""What a logger prints in place of a finite number, in lower case."""
 
 
 def _pattern(mark: str, separator: str) -> re.Pattern[str]:

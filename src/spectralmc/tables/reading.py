@@ -8,6 +8,7 @@ from pathlib import PurePath
 from returns.result import Failure
 
 from effects.errors import InvalidInput, StorageFailed
+from effects.process import Warn
 from effects.program import Outcome, Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.tables.records import MOST_TITLE_ROWS, Layout, first_rows, table_of
@@ -23,7 +24,16 @@ def read_table(
     path: PurePath, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Steps[Table, InvalidInput | StorageFailed]:
     data = yield from ReadFile(path, MOST_BYTES)
-    return (yield from require(parse_table(data, str(path), required, optional)))
+    return (yield from announced(parse_table(data, str(path), required, optional)))
+
+
+@program
+def announced(parsed: Outcome[Table, InvalidInput]) -> Steps[Table, InvalidInput]:
+    """The table, once the user has had its warnings."""
+    table = yield from require(parsed)
+    for warning in table.warnings:
+        yield from Warn(warning)
+    return table
 
 
 @program
@@ -62,8 +72,15 @@ def parse_table(
     return table_of(opened(data, encoding.unwrap()), layout, source, len(data))
 
 
+def first_named(data: bytes, columns: Sequence[str]) -> str:
+    """The first of them that some line names, or else the very first."""
+    lines = encoding_of(data, "").map(lambda encoding: opening(data, encoding)).value_or([])
+    keys = {column_key(name) for layout in _possible_layouts(lines) for name in layout.header}
+    return next(filter(keys.__contains__, columns), columns[0])
+
+
 def _possible_layouts(lines: Sequence[str]) -> Iterator[Layout]:
     for delimiter in DELIMITERS:
         rows = first_rows(lines, delimiter, MOST_TITLE_ROWS + 1)
         for at, (line, cells) in enumerate(rows):
-            yield Layout(delimiter, [title for _, title in rows[:at]], cells, line)
+            yield Layout(delimiter, rows[:at], cells, line)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, compress, islice
 from operator import itemgetter
 from typing import TypeAlias, final
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
 from spectralmc.tables.chunks import BETWEEN, rows_in_chunk
+from spectralmc.tables.omissions import resembles, swallows_rows, warning
 from spectralmc.tables.table import Table
 
 Row: TypeAlias = list[str]
@@ -32,10 +33,12 @@ _PAST_THE_END = "\0"
 @frozen
 class Layout:
     delimiter: str
-    titles: Sequence[Row]
+    titles: Sequence[tuple[int, Row]]
+    """Each after its line."""
     header: Row
     header_line: int
     """The rows begin after this line."""
+    units: Sequence[str] = ()
 
 
 class _Malformed(Exception):
@@ -64,6 +67,7 @@ def table_of(
     header, width = layout.header, len(layout.header)
     columns: list[list[str]] = [[] for _ in header]
     starts, count = [np.empty(0, np.int64)], 0
+    swallowing: list[int] = []
     try:
         if width > MOST_COLUMNS:
             reason = f"there are {width:,} columns, and the limit is {MOST_COLUMNS:,}"
@@ -71,6 +75,8 @@ def table_of(
         skipped = max(layout.header_line - 1, 0)
         rest = islice(lines, skipped, None)
         for numbers, rows in _batches(rest, layout.delimiter, skipped + 1, rows_in_chunk(width)):
+            if not isinstance(numbers, range):  # some row takes several lines
+                swallowing += compress(numbers, (swallows_rows(r, layout.delimiter) for r in rows))
             is_regular = set(map(len, rows)) == {width} and header not in rows
             if not is_regular or numbers[0] <= layout.header_line or not _all_have_text(rows):
                 numbers, rows = _tidied(numbers, rows, layout)
@@ -83,8 +89,21 @@ def table_of(
     except _Malformed as malformed:
         line, reason = malformed.args
         return Failure(InvalidInput(f"{source}, line {line}", reason))
-    found = np.concatenate(starts)
-    return Success(Table(source, header, columns, found, layout.delimiter, layout.titles))
+    titles, found = [row for _, row in layout.titles], np.concatenate(starts)
+    table = Table(source, header, columns, found, layout.delimiter, titles, layout.units)
+    first = [table.first(at) for at in range(width)] if titles else []
+    astray = [line for line, row in layout.titles if resembles(row, first)]
+    warnings = [
+        *warning(
+            source, astray, "left out as a title above the header, though it looks like a row"
+        ),
+        *warning(
+            source,
+            swallowing,
+            "a quoted cell takes in the rows below it: is a quotation mark astray?",
+        ),
+    ]
+    return Success(evolve(table, warnings=warnings))
 
 
 def _batches(

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectralmc.tables.chunks import BETWEEN, holds_only
-from spectralmc.tables.dates import day_readings
+from spectralmc.tables.dates import day_readings, order_in, orders_shown
 from spectralmc.tables.moments import SECOND, Notation, moment_of, nanoseconds_of
 from spectralmc.tables.numbers import quoted, readings, settled, why_unreadable
+from spectralmc.tables.zones import zone_in
 
 NANOSECONDS_IN = {
     "s": SECOND,
@@ -26,6 +27,18 @@ NANOSECONDS_IN = {
 
 _BARE_MARK = re.compile(r"[.,](?![0-9])")
 _UNSTATED = Notation()
+_YEAR_NOT_FIRST = re.compile(r"(?<![0-9])[0-9]{1,2}([-/._]) ?[0-9]{1,2}\1 ?[0-9]")
+"""Only a chunk with such a date has to be searched for the order of day and month."""
+_FIRST_FIELD = re.compile(r"(?<![a-z])(?:h(?=h?:m)|m(?=(?:m|in)?:s))")
+
+
+def notation_of(name: str, chunks: Sequence[str], order: str | None) -> Notation:
+    """Of a column of dates or times. `order` overrides what its name and its cells show."""
+    unclear = filter(_YEAR_NOT_FIRST.search, chunks)
+    days = (moment_of(cell.strip()).day for chunk in unclear for cell in chunk.split(BETWEEN))
+    order, field = order or order_in(name), _FIRST_FIELD.search(name.lower())
+    orders = frozenset([order] if order else orders_shown(days))
+    return Notation(orders, zone_in(name), field[0] if field else "")
 
 
 def plain_stamps(chunk: str, unit: str, mark: str) -> NDArray[np.int64] | None:

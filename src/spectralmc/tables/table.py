@@ -17,20 +17,16 @@ from effects.program import Outcome
 from spectralmc.tables import writing
 from spectralmc.tables.chunks import BETWEEN, marks_shown, plain_numbers, rows_in_chunk
 from spectralmc.tables.chunks import Column as Column
-from spectralmc.tables.dates import order_in, orders_shown
-from spectralmc.tables.moments import Notation, day_of, is_moment, moment_of
-from spectralmc.tables.numbers import MISSING, quoted, readings, settled, why_unreadable
-from spectralmc.tables.stamps import plain_stamps, stamp
+from spectralmc.tables.moments import Notation, day_of, is_moment
+from spectralmc.tables.numbers import MISSING, NO_NUMBER, quoted, readings, settled, why_unreadable
+from spectralmc.tables.stamps import notation_of, plain_stamps, stamp
 from spectralmc.tables.writing import Cells, Computed
-from spectralmc.tables.zones import zone_in
 
 Key: TypeAlias = str | int
 """A column's `column_key`, or its position."""
 
 _POINTED = ", "
 """In a file with one of these delimiters, `1.250` is a decimal unless a cell shows otherwise."""
-_YEAR_NOT_FIRST = re.compile(r"(?<![0-9])[0-9]{1,2}([-/._]) ?[0-9]{1,2}\1 ?[0-9]")
-"""Only a chunk with such a date has to be searched for the order of day and month."""
 
 
 def column_key(name: str) -> str:
@@ -57,6 +53,12 @@ class Table:
     delimiter: str
     titles: Sequence[Sequence[str]] = ()
     """The rows above the header."""
+    units: Sequence[str] = ()
+    """The row of them, if there is one. It may be short."""
+    warnings: Sequence[str] = ()
+    """For the user, about lines that may have been meant as rows."""
+    line_word: str = "line"
+    """What a message calls one of `lines`."""
 
     @staticmethod
     def of(
@@ -99,23 +101,26 @@ class Table:
             name = self.header[column].strip()
             is_unique = name.isprintable() and len(self.positions(column_key(name))) == 1
             column = name if name and is_unique else f"{column + 1} ({name!r})"
-        return InvalidInput(f"{self.source}, line {self.lines[row]}, column {column}", reason)
+        place = f"{self.source}, {self.line_word} {self.lines[row]}"
+        return InvalidInput(f"{place}, column {column}", reason)
 
     def numbers(
-        self, columns: Sequence[Key], *, blank_is_nan: bool = False
+        self, columns: Sequence[Key], *, blank_is_nan: bool = False, infinite: bool = False
     ) -> Outcome[Numbers, InvalidInput]:
         """The columns as finite numbers. Their other cells settle what a `1,234` means.
 
-        With `blank_is_nan`, an empty cell is NaN, and so is one such as `n/a`.
+        With `blank_is_nan`, an empty cell is NaN, and so is one such as `n/a`. With `infinite`,
+        `inf` is a number too.
         """
         marks = self._marks(columns)
+        words = NO_NUMBER if infinite else dict.fromkeys(MISSING if blank_is_nan else (), np.nan)
 
         def plain(chunk: str) -> Column | None:
-            return plain_numbers(chunk, min(marks), blank_is_nan) if len(marks) == 1 else None
+            return plain_numbers(chunk, min(marks), words) if len(marks) == 1 else None
 
         def single(cell: str) -> float:
-            if blank_is_nan and cell.lower() in MISSING:
-                return np.nan
+            if cell.lower() in words:
+                return words[cell.lower()]
             if (number := settled(readings(cell), marks)) is None:
                 raise ValueError(why_unreadable(cell))
             return float(number)
@@ -166,6 +171,29 @@ class Table:
             return Failure(self.fault(unreadable.args[0], column, unreadable.args[1]))
         return Success(list(map(date.fromordinal, ordinals.tolist())))
 
+    def unit(self, column: int) -> str:
+        return self.units[column] if column < len(self.units) else ""
+
+    def alone(self, column: int) -> Table:
+        header, cells = [self.header[column]], [self.cells[column]]
+        return evolve(self, header=header, cells=cells, units=[self.unit(column)])
+
+    def joined(self, other: Table) -> Table:
+        """Two single columns as one, with a space between. Where either is blank, so is that."""
+
+        def chunk(ours: str, theirs: str) -> str:
+            pairs = zip(
+                *(map(str.strip, each.split(BETWEEN)) for each in (ours, theirs)), strict=True
+            )
+            return BETWEEN.join([left and right and f"{left} {right}" for left, right in pairs])
+
+        cells = [list(map(chunk, self.chunks(0), other.chunks(0)))]
+        header, units = (
+            [f"{self.header[0]} + {other.header[0]}"],
+            [f"{self.unit(0)} {other.unit(0)}"],
+        )
+        return evolve(self, header=header, cells=cells, units=units)
+
     def with_column(self, name: str, values: NDArray[Any], decimal_mark: str) -> Table:
         return self._with(name, _cells(values, len(self), decimal_mark))
 
@@ -186,16 +214,9 @@ class Table:
         return column if isinstance(column, int) else self.positions(column)[0]
 
     def _notation(self, column: Key, order: str | None) -> Notation:
-        name = self.header[self._position(column)]
-        order = order or order_in(name)
-        unclear = (chunk for chunk in self.chunks(column) if _YEAR_NOT_FIRST.search(chunk))
-        days = (moment_of(cell.strip()).day for chunk in unclear for cell in chunk.split(BETWEEN))
-        fields = re.search(r"(?<![a-z])(?:(h)h?:mm?|(m)(?:m|in)?:s)", name.lower())
-        return Notation(
-            frozenset([order] if order else orders_shown(days)),
-            zone_in(name),
-            (fields[1] or fields[2]) if fields else "",
-        )
+        at = self._position(column)
+        name = f"{self.header[at]} {self.unit(at)}"
+        return notation_of(name, self.chunks(column), order)
 
     def _marks(self, columns: Sequence[Key], otherwise: Sequence[Key] = ()) -> Set[str]:
         """The decimal marks in use. Unless there is just one, a cell like `1,234` is unclear."""

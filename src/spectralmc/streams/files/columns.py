@@ -13,9 +13,8 @@ from effects.program import Action, require
 from spectralmc.streams.times import Times
 from spectralmc.tables import Table
 from spectralmc.tables.chunks import BETWEEN, Column
-from spectralmc.tables.logs import TUM_COLUMNS
-from spectralmc.tables.moments import is_moment
-from spectralmc.tables.numbers import MISSING, readings
+from spectralmc.tables.headers import TUM_COLUMNS
+from spectralmc.tables.numbers import NO_NUMBER, readings
 
 MOST_CELLS = 1 << 30
 """Of a Parquet file, and of the result."""
@@ -33,6 +32,10 @@ class Columns(Protocol):
     def names(self) -> Sequence[str]:
         """A column that is blank throughout, with its header, has the empty name."""
 
+    @property
+    def titles(self) -> Sequence[str]:
+        """The lines of text above them."""
+
     def place(self, row: int) -> str:
         """How the file's user would find that row."""
 
@@ -41,12 +44,21 @@ class Columns(Protocol):
     def own_unit(self, column: int) -> str | None:
         """The unit of time that the format, the column's type or its size fixes."""
 
+    def unit_cell(self, column: int) -> str:
+        """What a row of units has for it."""
+
     def has_fractions(self, column: int) -> bool: ...
+
+    def text(self, column: int) -> Table | None:
+        """The column alone, if it may hold dates or times of day."""
+
+    def rounding(self, column: int, unit: str) -> Times | None:
+        """Of times that are stored as floats."""
 
     def times(self, column: int, unit: str) -> Action[Times, InvalidInput]: ...
 
     def numbers(self, columns: Sequence[int]) -> Action[Sequence[Column], InvalidInput]:
-        """NaN marks a missing value; the others are finite."""
+        """NaN marks a missing value."""
 
 
 @final
@@ -59,19 +71,33 @@ class TextColumns:
         header = self.table.header
         return [" ".join(name.split()) or self._unnamed(at) for at, name in enumerate(header)]
 
+    @property
+    def titles(self) -> Sequence[str]:
+        return [" ".join(row) for row in self.table.titles]
+
     def place(self, row: int) -> str:
         return f"line {self.table.lines[row]}"
 
     def holds_numbers(self, column: int) -> bool:
         """A column with any number among its first cells is read, and a typo in it refused."""
-        filled = [cell for cell in self._first_cells(column) if cell.strip().lower() not in MISSING]
+        filled = [
+            cell for cell in self._first_cells(column) if cell.strip().lower() not in NO_NUMBER
+        ]
         return not filled or any(map(readings, filled))
 
     def own_unit(self, column: int) -> str | None:
         if self.table.delimiter == " " and self.table.header == TUM_COLUMNS:
             return "s"
-        first = self._first_cells(column)[0].strip()
-        return "ns" if is_moment(first) or is_only_nanoseconds(first) else None
+        return "ns" if is_only_nanoseconds(self.table.first(column)) else None
+
+    def unit_cell(self, column: int) -> str:
+        return self.table.unit(column)
+
+    def text(self, column: int) -> Table:
+        return self.table.alone(column)
+
+    def rounding(self, column: int, unit: str) -> None:
+        return None
 
     def has_fractions(self, column: int) -> bool:
         return any(re.search("[.,]", chunk) for chunk in self.table.chunks(column))
@@ -80,7 +106,7 @@ class TextColumns:
         return require(self.table.nanoseconds(column, unit))
 
     def numbers(self, columns: Sequence[int]) -> Action[Sequence[Column], InvalidInput]:
-        read = require(self.table.numbers(columns, blank_is_nan=True))
+        read = require(self.table.numbers(columns, blank_is_nan=True, infinite=True))
         return read.map(lambda found: [found.columns[each] for each in columns])
 
     def _first_cells(self, column: int) -> list[str]:

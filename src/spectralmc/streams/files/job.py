@@ -19,12 +19,14 @@ from effects.storage import CheckWritable, WriteFile, write_pieces
 from spectralmc.extras import installed
 from spectralmc.hints import hint
 from spectralmc.streams.aligning import AlignError, resampled
-from spectralmc.streams.batch import MOST_STREAMS, Batch, grids, overlap
+from spectralmc.streams.batch import MOST_STREAMS, Batch, Source, grids, overlap, rounded_grids
 from spectralmc.streams.files.columns import MOST_CELLS
 from spectralmc.streams.files.recordings import ReadError, Recording, read_recording
 from spectralmc.streams.files.settings import StreamSettings, read_settings
 from spectralmc.streams.files.timing import PLOT_FORMATS, Timing, plotted
-from spectralmc.streams.times import Times, repeats
+from spectralmc.streams.snapping import Rounded, snapped
+from spectralmc.streams.stream import INTERPOLATING
+from spectralmc.streams.times import Flags, Times, repeats
 from spectralmc.tables import Table
 
 JobError: TypeAlias = ReadError | AlignError
@@ -81,20 +83,18 @@ def align_files(job: Job) -> Steps[Done, JobError]:
         recordings.append((yield from read_recording(path, name, own, job.time_unit)))
     labels = ["time_ns", *(f"{r.name}.{column}" for r in recordings for column in r.columns)]
     yield from _refuse_repeats(labels, "two output columns would have this name")
-    times = yield from _clock(job, recordings, MOST_CELLS // len(labels))
+    aim, times = yield from _clock(job, recordings, MOST_CELLS // len(labels))
     found: dict[str, NDArray[Any]] = {"time_ns": times}
     summaries = []
     for recording in recordings:
         invalid = 0
         # One part at a time, since a graph of them all would be compiled anew for each job.
         for columns, source in recording.parts:
-            values, valid = yield from resampled(
-                Batch([source], times[None], np.array([len(times)]))
-            )
-            invalid += len(columns) * int(np.count_nonzero(~valid))
+            values, valid = yield from _resampled(source.aimed_at([aim]), times)
+            invalid += int(np.count_nonzero(~valid))
             for at, column in enumerate(columns):
                 label = f"{recording.name}.{column}"
-                found[label] = np.where(valid[0, :, 0], values.data[0, :, at], np.nan)
+                found[label] = np.where(valid[:, at], values[:, at], np.nan)
         read = recording.name, recording.time_column, recording.time_unit
         summaries.append(
             Summary(*read, Timing.of(recording.times), recording.missing_cells, invalid)
@@ -148,25 +148,51 @@ def _refuse_repeats(names: Sequence[str], reason: str) -> Steps[None, InvalidInp
 
 
 @program
-def _clock(job: Job, recordings: Sequence[Recording], most_rows: int) -> Steps[Times, InvalidInput]:
+def _resampled(source: Source, times: Times) -> Steps[tuple[NDArray[Any], Flags], AlignError]:
+    """The values and their mask, both `[rows, columns]`."""
+    found, mask = yield from resampled(Batch([source], times[None], np.array([len(times)])))
+    values, samples = found.data[0], source.episodes
+    valid = np.broadcast_to(mask[0], values.shape)
+    if source.rule.method in INTERPOLATING and np.isinf(samples.values.data).any():
+        # Next to an infinite sample the arithmetic gives it on one side, and NaN on the other.
+        valid = valid & (np.isfinite(values) | np.isin(times, samples.times)[:, None])
+    return values, valid
+
+
+@program
+def _clock(
+    job: Job, recordings: Sequence[Recording], most_rows: int
+) -> Steps[tuple[Rounded, Times], InvalidInput]:
+    """The times that stamps may snap to, and those of them that the result has."""
     stamps = {recording.name: recording.times for recording in recordings}
-    first, last = overlap(list(stamps.values()))
-    if job.whole_span:
-        ends = [int(each[end]) for each in stamps.values() for end in (0, -1)]
-        first, last = min(ends), max(ends)
+
+    def span(streams: Sequence[Times]) -> tuple[int, int]:
+        ends = [int(each[end]) for each in streams for end in (0, -1)]
+        return (min(ends), max(ends)) if job.whole_span else overlap(streams)
+
     if job.rate is not None:
-        (times,) = yield from grids(job.rate, [(first, last)], most_rows)
+        whole = span(list(stamps.values())), [recording.stamps for recording in recordings]
+        (aim,) = yield from rounded_grids(job.rate, [whole], most_rows)
     else:
-        own = stamps[job.clock or ""]
-        times = own[(first <= own) & (own <= last) & ~repeats(own)]
-        if len(times) > most_rows:
-            reason = f"it gives {len(times):,} rows, and the limit is {most_rows:,}"
-            yield from fail(InvalidInput("--clock", reason))
+        own = next(recording.stamps for recording in recordings if recording.name == job.clock)
+        aim = own[~repeats(own.times)]
+    first, last = span([_snapped(recording, aim) for recording in recordings])
+    times = aim.times[aim.times.searchsorted(first) : aim.times.searchsorted(last, "right")]
+    if len(times) > most_rows:
+        reason = f"it gives {len(times):,} rows, and the limit is {most_rows:,}"
+        yield from fail(InvalidInput("--clock", reason))
     if not len(times):
         spans = "; ".join(f"{name} from {t[0]} to {t[-1]} ns" for name, t in stamps.items())
         reason = f"they have no time in common ({spans}): check their units and offsets"
         yield from fail(InvalidInput("streams", reason))
-    return times
+    return aim, times
+
+
+def _snapped(recording: Recording, aim: Rounded) -> Times:
+    """Its stamps, as they are if any of its columns is interpolated."""
+    rules = [source.rule for _, source in recording.parts]
+    rule = max(rules, key=lambda each: each.method in INTERPOLATING)
+    return snapped(rule, recording.stamps, aim)
 
 
 def _pieces(columns: NamedColumns, suffix: str) -> Iterable[bytes | memoryview]:

@@ -15,12 +15,13 @@ from effects.program import Steps, fail, program, require
 from effects.storage import ReadFile
 from spectralmc.hints import hint
 from spectralmc.streams.stream import Stream, objections
+from spectralmc.tables.dates import ORDERS
 from spectralmc.tables.stamps import NANOSECONDS_IN
 from spectralmc.toml_files import MOST_BYTES, toml_document
 
 _DURATIONS = ("offset", "tolerance", "max_gap")
 _GROUP_KEYS = ("columns", "method", *_DURATIONS, "edge", "duplicates")
-_STREAM_KEYS = ("time", "time_unit", *_GROUP_KEYS, "groups")
+_STREAM_KEYS = ("time", "time_unit", "date_order", *_GROUP_KEYS, "groups")
 _DURATION = re.compile(r"([+-]?[0-9]{1,20}(?:\.[0-9]{1,20})?) ?(s|ms|us|ns)")
 _DEFAULT_RULE = Stream(None, None)
 
@@ -42,6 +43,7 @@ class StreamSettings:
     rule: Stream = _DEFAULT_RULE
     groups: Sequence[Group] = ()
     expects_duplicates: bool = False
+    date_order: str | None = None
 
 
 @program
@@ -71,6 +73,8 @@ def _stream(given: object, key: str) -> StreamSettings:
         raise ValueError(f"{key}.time must be a column's name in quotation marks")
     if table.get("time_unit", "s") not in list(NANOSECONDS_IN):
         raise ValueError(f"{key}.time_unit must be one of {', '.join(NANOSECONDS_IN)}")
+    if table.get("date_order", ORDERS[0]) not in ORDERS:
+        raise ValueError(f"{key}.date_order must be one of {', '.join(ORDERS)}")
     if not isinstance(listed := table.get("groups", []), list):
         raise ValueError(f"{key}.groups must be a list: start each group with [[{key}.groups]]")
     rule, groups = _rule(table, key, _DEFAULT_RULE), []
@@ -80,7 +84,13 @@ def _stream(given: object, key: str) -> StreamSettings:
         groups.append(Group(_columns(group, place), _rule(group, place, rule)))
     columns = _columns(table, key) if "columns" in table else None
     return StreamSettings(
-        table.get("time"), table.get("time_unit"), columns, rule, groups, "duplicates" in table
+        table.get("time"),
+        table.get("time_unit"),
+        columns,
+        rule,
+        groups,
+        "duplicates" in table,
+        table.get("date_order"),
     )
 
 
