@@ -114,7 +114,7 @@ def test_the_hosts_solve_agrees_with_lapack():
 
 
 def chain_in(folder, text, day=None):
-    (folder / "chain.csv").write_text(text)
+    (folder / "chain.csv").write_text(text, "utf-8")
     return read_chain(folder / "chain.csv", day)
 
 
@@ -137,6 +137,54 @@ def test_a_plain_table_may_have_dates(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "title",
+    [
+        '"Date: February 4, 2022 at 4:09\u202fPM EST"',
+        "Date: February 4, 2022 at 4:09 PM EST",
+        '"Date: 4 February 2022 at 16:09 GMT-5"',
+        '"Date: 4. Februar 2022 um 16:09 GMT-5"',
+        "Date: 2022年2月4日 GMT-5 16:09",
+        "Date: 2022-02-04",
+        "Date:,Fri 2/4/2022",
+        "Feb 04 2022 @ 16:09 ET",
+        "Date: Feb. 4th 2022 10:09 PM PST",
+        "Date: 4 Feb 2022 16:09 CST",
+        "Expiration date: 2022-03-18,As of 04.02.2022",
+    ],
+)
+def test_a_titles_date_is_read_as_browsers_write_it(tmp_path, title):
+    text = EXPORT.replace('"Date: February 5 2022, 8:09 PM EST"', title)
+    assert on_reference(chain_in(tmp_path, text)).columns["expiry"][-1] == 42 / 365
+
+
+def test_a_browser_east_of_the_exchange_is_a_day_ahead(tmp_path):
+    text = EXPORT.replace("February 5 2022, 8:09 PM EST", "February 4 2022, 6:09 AM GMT+9")
+    assert on_reference(chain_in(tmp_path, text)).columns["expiry"][-1] == 43 / 365
+
+
+SYMBOLS = ",contractSymbol,strike,bid,ask\n0,SPXW220318C00095500,95.5,6,7\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SYMBOLS,
+        "ticker,bid,ask\nO:SPXW220318C00095500,6,7\n",
+        "Symbol;Type;Price\nspxw  220318c00095500;Call;7\n",
+        "symbol,expiry,bid,ask\nSPXW220318C00095500,18-Mar-22,6,7\n",
+        f"symbol,expiry,bid,ask\nSPXW220318C00095500,{42 / 365},6,7\n",
+        "type,strike,expiry,price,root\nC,95.5,Fri Mar 18 2022,7,SPXW\n",
+        "type,strike,expiry,price,root\nC,95.5,3/18/2022 16:00,7,SPXW\n",
+    ],
+)
+def test_symbols_and_any_dates_give_the_same_quote(tmp_path, text):
+    for title, day in ("", date(2022, 2, 4)), ("Quote date: 4 Feb 2022\n", None):
+        chain = on_reference(chain_in(tmp_path, title + text, day))
+        found = [chain.columns[name].item() for name in ("sign", "strike", "expiry", "ask")]
+        assert (found, chain.roots.tolist()) == ([1, 95.5, 42 / 365, 7], ["SPXW"])
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (EXPORT.replace("February", "Smarch"), "no title line has a date: give --date"),
@@ -147,6 +195,14 @@ def test_a_plain_table_may_have_dates(tmp_path):
         (EXPORT.replace("SPX220318C00095000", "-"), "line 5, column calls: '-' is not an option's"),
         (EXPORT.replace("6.4,95.00", "6.4,-95"), "line 6, column strike: -95.0 is not positive"),
         (EXPORT.replace("Bid,Ask\n", "Low,Ask\n"), "a bid and an ask after each"),
+        (EXPORT.replace("February 5 2022", "02/04/2022"), "has more than one reading: give --date"),
+        (EXPORT + "x," * 12, "line 7: the row has 13 cells"),
+        (SYMBOLS, "no title line has a date: give --date"),
+        ("Expiry date: 2022-03-18\n" + SYMBOLS, "no title line has a date: give --date"),
+        (SYMBOLS.replace("95.5", "96"), "column strike: '96' is not that of SPXW220318C00095500"),
+        (SYMBOLS + "1,SPX,1,1,1", "line 3, column contractSymbol: 'SPX' is not an option's"),
+        ("symbol,type,price\nA220318C00095500,put,7", "column type: 'put' is not that of"),
+        ("symbol,expiry,price\nA220318C00095500,2022-03-19,7", "'2022-03-19' is not that of"),
         ("type,strike,expiry,bid\nC,1,1,1", "it needs the columns bid and ask, or price"),
         ("type,strike,expiry,price\nC,1,2022-03-18,1", "this is a date: give --date"),
         ("type,strike,expiry,price\nC,1,365,1", "365.0 is too far off: give it in years"),
@@ -178,7 +234,7 @@ PIECES = [
 
 
 @given(
-    text=st.sampled_from([EXPORT, PLAIN]),
+    text=st.sampled_from([EXPORT, PLAIN, SYMBOLS]),
     edits=st.lists(
         st.tuples(
             st.integers(0, 400),

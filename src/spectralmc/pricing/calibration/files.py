@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import re
-from datetime import date, timedelta
+from datetime import date
 from pathlib import PurePath
 
 import numpy as np
 from attrs import evolve
+from returns.result import Failure, Success
 
 from effects.errors import InvalidInput, StorageFailed
-from effects.program import Action, Steps, fail, program, pure, require
+from effects.program import Action, Steps, fail, program, require
 from effects.storage import CheckWritable, ReadFile, write_pieces
 from spectralmc.pricing.calibration.chain import OPTIONAL, REQUIRED, Chain, checked_chain
 from spectralmc.pricing.calibration.fitting import Calibration, calibration_of
+from spectralmc.pricing.calibration.symbols import symbol_column, symbols_in
+from spectralmc.pricing.calibration.trading_day import trading_day
 from spectralmc.pricing.inputs.cells import Cells, Words, among, cells_of_table
+from spectralmc.pricing.inputs.contracts import SIGNS
 from spectralmc.pricing.network.pricer import load
 from spectralmc.tables import Table, parse_table
+from spectralmc.tables.dates import day_readings
+from spectralmc.tables.moments import is_moment, moment_of
+from spectralmc.tables.numbers import quoted
+from spectralmc.tables.reading import announced, first_named
 from spectralmc.training.calling import ModelError
 
 MOST_BYTES = 64 << 20
 DAYS_A_YEAR = 365
-MORNING_ROOTS = ("SPX", "NDX", "RUT", "DJX")
-"""These settle on the opening prices, six and a half hours before the close."""
-
-_FRIDAY = 4
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_TITLE_DATE = re.compile(rf"date: *({'|'.join(_MONTHS)})[a-z]* +([0-9]{{1,2}})\W+([0-9]{{4}})")
-_SYMBOL = re.compile(r"([A-Z][A-Z0-9]{0,5}) *([0-9]{6})([CP])[0-9]{8}")
-_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_STRIKE_STEP = 0.001
 
 
 @program
@@ -49,26 +49,66 @@ def read_chain(
     path: PurePath, quoted_on: date | None
 ) -> Steps[Chain, InvalidInput | StorageFailed]:
     data = yield from ReadFile(path, MOST_BYTES)
-    table = yield from require(parse_table(data, str(path), ("strike",)))
-    if table.has("calls") and table.has("puts"):
-        return (yield from _of_export(table, quoted_on or (yield from _trading_day(table))))
-    table = yield from require(parse_table(data, str(path), REQUIRED, (*OPTIONAL, "root")))
+    source, optional = str(path), (*REQUIRED, *OPTIONAL, "root")
+    anchor = first_named(data, ("strike", "bid", "price"))
+    table = yield from require(parse_table(data, source, [anchor]))
+    if all(map(table.has, ("calls", "puts", "strike"))):
+        table = yield from announced(Success(table))
+        return (yield from _of_export(table, quoted_on or (yield from _day(table, True))))
+    if not all(map(table.has, REQUIRED)) and (column := symbol_column(table)) is not None:
+        table = yield from announced(parse_table(data, source, list(filter(table.has, optional))))
+        return (yield from _of_symbols(table, column, quoted_on))
+    table = yield from announced(parse_table(data, source, REQUIRED, optional))
     return (yield from _of_plain_table(table, quoted_on))
 
 
 @program
 def _of_plain_table(table: Table, quoted_on: date | None) -> Steps[Chain, InvalidInput]:
     """Its expiries are dates if the day of the quotes is given, and else years."""
-    if quoted_on is None and len(table) and _ISO_DATE.fullmatch(table.texts("expiry")[0]):
-        yield from fail(table.fault(0, "expiry", "this is a date: give --date too"))
+    if quoted_on is None and is_moment(table.first("expiry")):
+        if isinstance(titled := trading_day(table, False), Failure):
+            reason = "this is a date: give --date too, or one title such as `Date: 2022-02-04`"
+            yield from fail(table.fault(0, "expiry", reason))
+        quoted_on = titled.unwrap()
     names = [name for name in (*REQUIRED, *OPTIONAL) if not (quoted_on and name == "expiry")]
     cells = yield from require(cells_of_table(table, names))
     if quoted_on is not None:
-        days = []
-        for row, text in enumerate(table.texts("expiry")):
-            days.append(((yield from _date(table, row, "expiry", text)) - quoted_on).days)
+        days = [(each - quoted_on).days for each in (yield from require(table.days("expiry")))]
         cells = evolve(cells, numbers={**cells.numbers, "expiry": np.array(days) / DAYS_A_YEAR})
     roots = table.texts("root") if table.has("root") else [""] * len(table)
+    return (yield from require(checked_chain(table.source, cells, roots)))
+
+
+@program
+def _of_symbols(table: Table, column: int, quoted_on: date | None) -> Steps[Chain, InvalidInput]:
+    """A plain table whose symbols give what it has no column for, and agree with the rest."""
+    symbols = yield from require(symbols_in(table, column))
+    in_years = table.has("expiry") and not day_readings(moment_of(table.first("expiry")).day)
+    names = [name for name in (*REQUIRED, *OPTIONAL) if in_years or name != "expiry"]
+    cells = yield from require(cells_of_table(table, names))
+    types, strikes = (
+        Words.of([each.type for each in symbols]),
+        np.array([s.strike for s in symbols]),
+    )
+    agreed = {}
+    if table.has("type"):
+        agreed["type"] = cells.meanings("type", SIGNS) == types.meanings(SIGNS)
+    if table.has("strike"):
+        agreed["strike"] = abs(cells.numbers["strike"] - strikes) < _STRIKE_STEP
+    if table.has("expiry") and not in_years:
+        days = yield from require(table.days("expiry"))
+        agreed["expiry"] = np.array(days) == np.array([each.expires for each in symbols])
+    for name, agrees in agreed.items():
+        if not agrees.all():
+            row = int(agrees.argmin())
+            reason = f"{quoted(table.texts(name)[row])} is not that of {table.texts(column)[row]}"
+            yield from fail(table.fault(row, name, reason))
+    numbers = {"strike": strikes, **cells.numbers}
+    if not in_years:
+        day = quoted_on or (yield from _day(table))
+        numbers["expiry"] = np.array([each.days_from(day) for each in symbols]) / DAYS_A_YEAR
+    cells = evolve(cells, numbers=numbers, words={**cells.words, "type": types})
+    roots = table.texts("root") if table.has("root") else [each.root for each in symbols]
     return (yield from require(checked_chain(table.source, cells, roots)))
 
 
@@ -81,18 +121,11 @@ def _of_export(table: Table, quoted_on: date) -> Steps[Chain, InvalidInput]:
         reason = "an export has a bid and an ask after each of the columns Calls and Puts"
         yield from fail(InvalidInput(table.source, reason))
     read = yield from require(table.numbers(["strike", *bids, *asks], blank_is_nan=True))
-    symbols = [table.texts(position) for position in firsts]
-    roots, types, days = [], [], []
-    for row, pair in enumerate(zip(*symbols, strict=True)):
-        for position, symbol in zip(firsts, pair, strict=True):
-            if (match := _SYMBOL.fullmatch(symbol.upper())) is None:
-                reason = f"{symbol!r} is not an option's symbol, such as SPXW220207C04500000"
-                return (yield from fail(table.fault(row, position, reason)))
-            root, digits, kind = match.groups()
-            expires = yield from _date(table, row, position, f"20{digits}")
-            roots.append(root)
-            types.append(kind)
-            days.append((expires - quoted_on).days - 6.5 / 24 * (root in MORNING_ROOTS))
+    left = yield from require(symbols_in(table, firsts[0]))
+    right = yield from require(symbols_in(table, firsts[1]))
+    symbols = [symbol for pair in zip(left, right, strict=True) for symbol in pair]
+    roots, types = [each.root for each in symbols], [each.type for each in symbols]
+    days = [each.days_from(quoted_on) for each in symbols]
     rows = np.repeat(np.arange(len(table)), 2)
     numbers = {"strike": read.columns["strike"][rows], "expiry": np.array(days) / DAYS_A_YEAR}
     for name, positions in ("bid", bids), ("ask", asks):
@@ -101,22 +134,5 @@ def _of_export(table: Table, quoted_on: date) -> Steps[Chain, InvalidInput]:
     return (yield from require(checked_chain(table.source, cells, roots)))
 
 
-@program
-def _trading_day(table: Table) -> Steps[date, InvalidInput]:
-    """An export that was made at a weekend holds Friday's closing quotes."""
-    match = _TITLE_DATE.search(" ".join(cell for row in table.titles for cell in row).lower())
-    try:
-        made = date(int(match[3]), _MONTHS.index(match[1]) + 1, int(match[2])) if match else None
-    except ValueError:
-        made = None
-    if made is None:
-        reason = "no title line has a date: give --date"
-        return (yield from fail(InvalidInput(table.source, reason)))
-    return made - timedelta(max(made.weekday() - _FRIDAY, 0))
-
-
-def _date(table: Table, row: int, column: str | int, text: str) -> Action[date, InvalidInput]:
-    try:
-        return pure(date.fromisoformat(text))
-    except ValueError:
-        return fail(table.fault(row, column, f"{text!r} is not a date such as 2022-03-18"))
+def _day(table: Table, is_export: bool = False) -> Action[date, InvalidInput]:
+    return require(trading_day(table, is_export))
