@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from make_run_fixture import BATCHES, HELD_OUT, RUNS, SETTINGS, STOPPED_AT
 from runs.runs_support import receipt
 from training.fitting_support import on_reference
@@ -13,6 +14,7 @@ import spectralmc as smc
 from spectralmc import pricing
 
 FIXTURE = Path(__file__).with_name("format-1")
+COUNT = torch.arange(4)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,18 @@ def test_a_loss_with_entries_keeps_its_receipt_and_reports_them_from_the_resume_
     resumed = on_reference(training(checkpoints=smc.Checkpoints(old, resume=True)))
     assert resumed.metrics[STOPPED_AT:] == on_reference(training()).metrics[STOPPED_AT:]
     assert ["mae" in row for row in resumed.metrics] == [False] * 3 + [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("batch", "released"),
+    [
+        ((COUNT, None), "162ad5b1"),
+        ({"a": COUNT, "b": COUNT}, "35bd6743"),
+        (((COUNT, 3, "x"), COUNT[:2]), "8a9373ec"),
+    ],
+)
+def test_a_batch_keeps_the_digest_by_which_folders_know_it(batch, released):
+    assert on_reference(smc.Load([batch], 0)).digest.startswith(released)
 
 
 def test_a_run_without_metrics_writes_the_files_of_format_1(tmp_path):

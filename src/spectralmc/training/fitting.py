@@ -114,17 +114,16 @@ def fit(
     for batch, captured in zip(previews, captures, strict=True):
         yield from recipes.of(batch, captured)
 
-    beginning = Snapshot(state=state, recipes=tuple(recipes.made.values()))
+    made = tuple(recipes.made.values())
     if plan is not None:
-        beginning = Snapshot(
-            state={**state, **plan.state}, recipes=beginning.recipes + plan.recipes
-        )
+        state, made = {**state, **plan.state}, made + plan.recipes
+    beginning = Snapshot(state=state, recipes=made)
     if start is not None:
         beginning = yield from continued(beginning, start, rules, batches, stop)
+    configuration = _configuration(batches, optimiser, seed, shards, trained)
     identity = Identity(
         workload=WORKLOAD,
-        configuration=_configuration(batches, optimiser, seed, shards, trained)
-        | _reporting(rules, grad_norm),
+        configuration=configuration | _reporting(rules, grad_norm),
         reads_data=True,
         state_dict=first.interface.saved_names(),
         contract=contract.name,

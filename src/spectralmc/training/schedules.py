@@ -63,7 +63,8 @@ def _captured(
     schedule: Schedule | None, definitions: Definitions
 ) -> Steps[Schedule | None, CaptureError]:
     if isinstance(schedule, Warmup):
-        return evolve(schedule, then=(yield from _captured(schedule.then, definitions)))
+        then = yield from _captured(schedule.then, definitions)
+        return schedule if then is schedule.then else evolve(schedule, then=then)
     if not isinstance(schedule, Lambda):
         return schedule
     graph = yield from _factor(schedule.function, definitions)

@@ -86,7 +86,7 @@ class ValidationPlan:
 def planned(
     validation: Validation, tracer: Tracer, weights: Arrays, training: Source
 ) -> Steps[ValidationPlan, CaptureError | LoadError]:
-    """Every batch is read once, so that all that can go wrong with them does so before training."""
+    """Every batch is read and captured now, so that the run has all its graphs from step 0."""
     kinds: dict[Hashable, int] = {}
     captures: list[tuple[Captured, int | None]] = []
     marks, choices, data_digest = list[int](), list[int](), NO_DATA
