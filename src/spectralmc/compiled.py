@@ -24,10 +24,9 @@ from effects.graph import Graph, ops
 from effects.graph.contract import FIRST_CONTRACT
 from effects.process import Warn
 from effects.program import Action, Steps, fail, program, require
-from interpreters.capture.conversion import source_of
 from interpreters.capture.guards import Guards
-from interpreters.capture.interface import bound_in_place
-from interpreters.capture.weights import Weights, replacements, saved_tensors
+from interpreters.capture.interface import Arguments, bound_in_place
+from interpreters.capture.weights import Weights, replacements, saved_tensors, tensor_behind
 from interpreters.refusal import answered
 from interpreters.runtime.owner import FORKED
 from interpreters.runtime.tensors import PREPARED_GRAPHS
@@ -144,7 +143,9 @@ class Compiled(Generic[P, R]):
         self.close()
 
     def __reduce__(self) -> Never:
-        raise TypeError("a compiled function cannot be copied or pickled: compile the model again")
+        raise TypeError(
+            "a compiled function cannot be copied or pickled, or kept in a captured model"
+        )
 
     def __repr__(self) -> str:
         name = getattr(self._function, "__name__", type(self._function).__name__)
@@ -172,14 +173,15 @@ class Compiled(Generic[P, R]):
         looked = answered(lambda: self._looked_up(args, kwargs), InvalidInput)
         if type(looked) is Failure:
             yield from fail(looked.failure())
-        signature, arrays, found = looked.unwrap()
+        bound, found = looked.unwrap()
+        arrays = bound.arrays
         gpus = {each.placement for each in arrays.values() if isinstance(each, GpuArray)}
         for gpu in gpus - {self._home}:
             yield from fail(WrongPlacement(gpu, self._home))
         seed, seeded = self._seed, self._seeded
         if seeded is None or seeded[0] is not seed:
             seeded = self._seeded = seed, (yield from counters(seed).bind(Place))
-        found = found or (yield from self._specialised(signature, args, kwargs))
+        found = found or (yield from self._specialised(bound, args, kwargs))
         inputs = [seeded[1], *found.own]
         for group in found.groups:
             placed = self._given if group is self._saved and self._given else group.placed
@@ -210,22 +212,24 @@ class Compiled(Generic[P, R]):
 
     def _looked_up(
         self, args: tuple[object, ...], kwargs: Mapping[str, object]
-    ) -> tuple[Hashable, dict[str, Array | GpuArray], _Specialisation | None]:
-        """The arguments' signature and arrays, and the graph for them if there is one."""
-        signature, arrays = bound_in_place(args, kwargs)
-        signature = signature, is_profiled(self._session)  # a profile needs the user's lines
+    ) -> tuple[Arguments, _Specialisation | None]:
+        """The arguments taken apart, and the graph for them if there is one."""
+        bound = bound_in_place(args, kwargs)
         guards = self._guards = self._guards or Guards(self._function)
         changed = guards.look()
-        found = self._graphs.get(key := (signature, guards.changes))
+        found = self._graphs.get(key := self._key(bound, guards.changes))
         if found is None or not _still_typed(found.groups):
             self._changes += changed
-            return signature, arrays, None
+            return bound, None
         self._graphs.move_to_end(key)
-        return signature, arrays, found
+        return bound, found
+
+    def _key(self, bound: Arguments, changes: Hashable) -> Hashable:
+        return bound.signature, changes, is_profiled(self._session)  # which needs the user's lines
 
     @program
     def _specialised(
-        self, signature: Hashable, args: tuple[object, ...], kwargs: Mapping[str, object]
+        self, bound: Arguments, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> Steps[_Specialisation, CallError]:
         guards = self._guards or Guards(self._function)
         if self._changes >= _CHANGES_BEFORE_WARNING and guards.changes and not self._warned:
@@ -235,13 +239,18 @@ class Compiled(Generic[P, R]):
         saved = yield from _checked(lambda: self._surveyed(guards))
         before = guards.changes
         capture = Capture(
-            self._function, args, keywords=kwargs, definitions=self._definitions, repeated=True
+            self._function,
+            args,
+            keywords=kwargs,
+            through=bound.through,
+            definitions=self._definitions,
+            repeated=True,
         )
         captured = yield from using(self._numerics, capture)
         guards.excuse_capture()
         made = yield from self._adopted(captured, saved, guards)
         for changes in before, guards.changes:
-            self._graphs[signature, changes] = made
+            self._graphs[self._key(bound, changes)] = made
         while len(self._graphs) > PREPARED_GRAPHS:
             self._graphs.popitem(last=False)
         return made
@@ -267,29 +276,29 @@ class Compiled(Generic[P, R]):
         """Names each weight by the tensor that it is, since each capture numbers its constants."""
         graph = reporting_faults(captured.graph)
         graph = Graph.of({n: v for n, v in graph.apply({}).items() if n not in captured.state})
+        read = [name for name in graph.input_types if name in captured.state]
+        sources = {name: tensor_behind(self._function, name, captured.state[name]) for name in read}
+        own = {name: captured.state[name] for name, source in sources.items() if source is None}
         known = {
             id(tensor): (name, group)
             for group in self._groups
             for name, tensor in group.weights.tensors.items()
         }
-        names, groups, new, own = {}, {saved: None}, {}, {}
-        for name in filter(captured.state.__contains__, graph.input_types):
-            source = source_of(captured.state[name])
-            if source is None:
-                own[name] = captured.state[name]
-            elif id(source) in known:
-                names[name], group = known[id(source)]
-                groups[group] = None
-            else:
-                names[name] = f"tensor/{next(self._numbers)}"
-                new[names[name]] = source
-        if new:
-            groups[added := _Group(Weights(new, guards.batch_counters()))] = None
-            self._groups.add(added)
-        types = graph.input_types
-        renamed = {
-            n: ops.placeholder(to, types[n].dtype, types[n].shape) for n, to in names.items()
+        new = {
+            f"tensor/{next(self._numbers)}": source
+            for source in sources.values()
+            if source is not None and id(source) not in known
         }
+        if new:
+            self._groups.add(added := _Group(Weights(new, guards.batch_counters())))
+            known |= {id(tensor): (name, added) for name, tensor in new.items()}
+        groups, renamed = {saved: None}, {}
+        for name in (name for name in read if name not in own):
+            shared_name, group = known[id(sources[name])]
+            groups[group], (held, _) = None, group.weights.types[shared_name]
+            # The types differ if the module converts itself in `forward`.
+            given = ops.placeholder(shared_name, held.dtype, held.shape)
+            renamed[name] = given.astype(graph.input_types[name].dtype)
         return _Specialisation(
             Graph.of(graph.apply(renamed)),
             tuple(groups),

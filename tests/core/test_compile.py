@@ -140,6 +140,45 @@ def test_seeds_and_definitions_are_those_of_call(session):
     assert torch.equal(smc.unwrap(defined(X)), X * 3)
 
 
+def test_arguments_that_share_memory_have_graphs_of_their_own(session):
+    def function(first, second):
+        first.add_(1)
+        return second * (3 if first is second else 2)
+
+    forward, row = smc.compile(function, session), torch.arange(5.0)
+    head = row[:4]
+    pairs = [(head, head.clone()), (head, head), (head, row[:4]), (head, row[1:])]
+    found = [assert_as_called(forward, function, *pair).tolist() for pair in pairs]
+    assert found == [[0, 2, 4, 6], [3, 6, 9, 12], [2, 4, 6, 8], [4, 6, 8, 8]]
+
+
+def test_a_module_that_converts_itself_is_followed(session):
+    class Widening(nn.Linear):
+        def forward(self, x):
+            self.double()
+            return super().forward(x.double())
+
+    model, other = Widening(4, 2), Widening(4, 2)
+    forward = smc.compile(model, session)
+    before = assert_as_called(forward, model, X)
+    model.load_state_dict(Widening(4, 2).state_dict())
+    assert not torch.equal(assert_as_called(forward, model, X), before)
+    smc.unwrap(forward.load_state_dict(other.state_dict()))
+    assert_as_called(forward, other, X)
+
+
+def test_python_state_that_a_graph_would_freeze_is_refused(session):
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    for function in Counting(), lambda x: x * np.random.rand():
+        assert "test_compile.py" in str(smc.compile(function, session)(X).failure())
+
+
 def test_nothing_given_is_mutated(session):
     model = nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm1d(4))
     forward, x = smc.compile(model, session), X.clone()

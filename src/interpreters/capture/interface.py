@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
 import torch
-from attrs import frozen
+from attrs import define, frozen
 from torch._subclasses.fake_tensor import FakeTensor
 
 from effects.arrays import Array, Arrays
@@ -25,6 +26,7 @@ from interpreters.capture.conversion import (
     held_type,
     tensor_of,
 )
+from interpreters.capture.overlaps import sharing
 from interpreters.capture.structure import Replacement
 from interpreters.refusal import Refusal, answered
 
@@ -103,13 +105,22 @@ def _bound(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Bou
     outline, leaves = _taken_apart(arguments, keywords)
     converted = {name: argument_array(leaf, name) for name, leaf in leaves.items()}
     types = [(dtype, array.data.shape) for array, dtype in converted.values()]
-    return Bound((outline, *types), {name: array for name, (array, _) in converted.items()})
+    signature = outline, *types, *sharing(list(leaves.values()))
+    return Bound(signature, {name: array for name, (array, _) in converted.items()})
 
 
-def bound_in_place(
-    arguments: tuple[object, ...], keywords: Mapping[str, object]
-) -> tuple[Hashable, dict[str, Array | GpuArray]]:
-    """A signature and the arrays, as from `bind`, but a tensor on a GPU stays there."""
+@final
+@define(eq=False)
+class Arguments:
+    """As `Bound`, but a tensor on a GPU stays there."""
+
+    signature: Hashable
+    arrays: dict[str, Array | GpuArray]
+    through: Callable[..., object] | None
+    """For `Capture`, if an object is given twice: the function must see one object too."""
+
+
+def bound_in_place(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Arguments:
     outline, leaves = _taken_apart(arguments, keywords)
     signature: list[object] = [outline, torch.get_default_dtype()]
     arrays: dict[str, Array | GpuArray] = {}
@@ -123,7 +134,29 @@ def bound_in_place(
             arrays[name], dtype = argument_array(leaf, name)
         differentiable = isinstance(leaf, torch.Tensor) and leaf.requires_grad and leaf.is_leaf
         signature.append((dtype, arrays[name].type, differentiable))
-    return tuple(signature), arrays
+    if len(leaves) < 2:
+        return Arguments(tuple(signature), arrays, None)
+    seen: dict[int, int] = {}
+    firsts = tuple(seen.setdefault(id(leaf), at) for at, leaf in enumerate(leaves.values()))
+    through = functools.partial(_with_repeats, firsts) if len(seen) < len(leaves) else None
+    return Arguments((*signature, firsts, sharing(list(leaves.values()))), arrays, through)
+
+
+def _with_repeats(
+    firsts: Sequence[int],
+    function: Callable[..., object],
+    /,
+    *arguments: object,
+    **keywords: object,
+) -> object:
+    met: list[torch.Tensor] = []
+
+    def first(tensor: torch.Tensor) -> torch.Tensor:
+        met.append(tensor)
+        return met[firsts[len(met) - 1]]
+
+    arguments, keywords = Replacement((torch.Tensor,), first)((arguments, keywords))
+    return function(*arguments, **keywords)
 
 
 def _filled(template: object, arrays: Mapping[str, Array | GpuArray], *, fresh: bool) -> Any:

@@ -16,7 +16,8 @@ from effects.arrays import Array
 from effects.compute import GpuArray
 from effects.devices import Placement
 from effects.errors import InvalidInput
-from interpreters.capture.conversion import array_of, gpu_array_of, gpu_of
+from effects.graph import TensorType
+from interpreters.capture.conversion import array_of, gpu_array_of, gpu_of, source_of
 from interpreters.capture.interface import argument_array, argument_type
 from interpreters.refusal import Refusal
 
@@ -34,7 +35,7 @@ class Weights:
         self, tensors: Mapping[str, torch.Tensor], counters: Sequence[torch.Tensor] = ()
     ) -> None:
         self.tensors = tensors
-        self._types = self._current_types()
+        self.types = self._current_types()
         self._all = list(tensors.values())
         self._counted = [each for each in (*self._all, *counters) if not each.is_inference()]
         self._steps = 0
@@ -56,7 +57,7 @@ class Weights:
         return self._stamp() != self._marked
 
     def retyped(self) -> bool:
-        return self._current_types() != self._types
+        return self._current_types() != self.types
 
     def read(self, home: Placement) -> dict[str, Array | GpuArray]:
         return {name: _array(each, name, home) for name, each in self.tensors.items()}
@@ -70,8 +71,8 @@ class Weights:
         versions = [each._version for each in self._counted]
         return [self._steps, *versions, *map(torch.Tensor.data_ptr, self._all)]
 
-    def _current_types(self) -> list[object]:
-        return [argument_type(each, name) for name, each in self.tensors.items()]
+    def _current_types(self) -> dict[str, tuple[TensorType, torch.dtype]]:
+        return {name: argument_type(each, name) for name, each in self.tensors.items()}
 
 
 @functools.cache
@@ -109,6 +110,15 @@ def _keys_by_tensor(module: torch.nn.Module) -> dict[torch.Tensor, list[str]]:
         if isinstance(entry, torch.Tensor) and entry in own:
             keys.setdefault(entry, []).append(key)
     return keys
+
+
+def tensor_behind(function: object, name: str, elements: Array) -> torch.Tensor | None:
+    """The caller's tensor that a capture read as its input `name`, unless the function made it."""
+    kind, _, path = name.partition("/")
+    if kind == "constant":
+        return source_of(elements)
+    tensor: torch.Tensor = operator.attrgetter(path)(_module_of(function))
+    return tensor
 
 
 def saved_tensors(function: object) -> dict[str, torch.Tensor]:
