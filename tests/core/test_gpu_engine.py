@@ -28,7 +28,7 @@ class Gpu:
     cuda_stream = STREAM
 
     def __init__(self):
-        self.calls, self.live, self.failing = [], set(), set()
+        self.calls, self.live, self.failing = [], set(), {}
         self._handles = itertools.count(100)
 
     def __getitem__(self, name):
@@ -37,7 +37,7 @@ class Gpu:
 
     def _call(self, role, arguments):
         if role in self.failing:
-            return driver.OUT_OF_MEMORY
+            return self.failing[role]
         if role.startswith(("destroy", "unload")):
             self.live.remove(arguments[0].value)
         for out in (each._obj for each in arguments if hasattr(each, "_obj")):
@@ -133,13 +133,12 @@ def test_a_dropped_plan_takes_its_graphs_and_unshared_modules_with_it(backend, g
     assert gpu.taken("launch_graph", "launch_kernel") == ["launch_graph"]
 
 
-def test_running_out_of_memory_says_whether_kernels_may_have_run(backend, gpu):
+def test_a_failed_capture_loses_nothing_and_a_failed_launch_says_that_it_may_have(backend, gpu):
     loaded = backend.load(products(512, 2))
-    gpu.failing = {"instantiate_graph"}
-    for _ in range(2):
+    for gpu.failing in {}, {"instantiate_graph": driver.OUT_OF_MEMORY}, {"end_capture": 901}:
         loaded.run(BASES)
         assert gpu.taken("launch_kernel") == ["launch_kernel"] * 2
-    gpu.failing = {"launch_kernel"}
+    gpu.failing = {"launch_kernel": driver.OUT_OF_MEMORY}
     with pytest.raises(Refusal) as raised:
         loaded.run(BASES)
     assert isinstance(raised.value, Abandoned) and isinstance(raised.value.error, OutOfMemory)

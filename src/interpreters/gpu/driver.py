@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
 from typing import Any, final
 
 from effects.devices import Gpu
-from effects.errors import OutOfMemory, ToolchainUnavailable
+from effects.errors import DeviceUnavailable, OutOfMemory, ToolchainUnavailable
 from interpreters.gpu.vendors import Vendor, load_library
 from interpreters.refusal import Refusal
 
@@ -33,6 +34,9 @@ OUT_OF_MEMORY = 2
 CAPTURE_RELAXED = 2
 STREAM_NON_BLOCKING = 1
 
+_NO_CAPTURE = threading.RLock()
+"""Loading or unloading a module may wait for the whole device, which a capture forbids."""
+
 
 @final
 class Driver:
@@ -48,7 +52,8 @@ class Driver:
 
     def load_module(self, code: bytes) -> c_void_p:
         module = c_void_p()
-        status = self._functions["load_module"](byref(module), code)
+        with _NO_CAPTURE:
+            status = self._functions["load_module"](byref(module), code)
         if status == OUT_OF_MEMORY:
             raise Refusal(OutOfMemory(self._device, len(code)))
         if status:
@@ -60,7 +65,8 @@ class Driver:
         return module
 
     def unload_module(self, module: c_void_p) -> None:
-        self._call("unload_module", module)
+        with _NO_CAPTURE:
+            self._call("unload_module", module)
 
     def function(self, module: c_void_p, name: str) -> c_void_p:
         function = c_void_p()
@@ -86,12 +92,15 @@ class Driver:
         stream, graph, instance = c_void_p(), c_void_p(), c_void_p()
         self._call("create_stream", byref(stream), STREAM_NON_BLOCKING)
         try:
-            self._call("begin_capture", stream, CAPTURE_RELAXED)
-            try:
-                launches(stream.value or 0)
-            finally:
-                self._call("end_capture", stream, byref(graph))
+            with _NO_CAPTURE:
+                self._call("begin_capture", stream, CAPTURE_RELAXED)
+                try:
+                    launches(stream.value or 0)
+                finally:
+                    self._call("end_capture", stream, byref(graph))
             self._call("instantiate_graph", byref(instance), graph, 0)
+        except RuntimeError as error:  # as when another thread has waited for the whole device
+            raise Refusal(DeviceUnavailable(self._device, str(error))) from error
         finally:
             if graph:
                 self._call("destroy_graph", graph)
