@@ -60,7 +60,7 @@ UNPRICED = {
     "cost of carry": cases("borrow_cost=0.02;Repo Rate=1%;foreign_rate=0.03"),
     "kind of option": cases("""product=Lookback;quanto=yes;forward_start=0.5;strike_type=floating
         digital_type=asset-or-nothing;structure=Autocallable note
-        option_type=basket call;lookback=True"""),
+        option_type=basket call;lookback=True;is_cliquet=✓"""),
     "limit on the payoff": cases("cap=30;max_payoff=5"),
     "digital": [*cases("is_digital=1;product=Binary option"), {"payoff": "digital", "payout": 10}],
     "an average": [
@@ -116,6 +116,8 @@ def test_every_entry_names_the_row_and_prices_the_others_as_before():
     frame = pd.DataFrame(PUT | {"type": ["call", "put", "put"], "style": ["American", None, "Am"]})
     for entry in (pricing.price, pricing.analyse):
         assert "index 2, column style: 'Am'" in refusal_of(entry(BLACK, frame))
+    dates = pd.to_datetime(["2026-03-01", None, None]).as_unit("ns")
+    frame = frame.assign(next_dividend=dates, barrier=pd.array([None] * 3, "Float64"))
     mixed = frame.assign(model="gbm", payoff=["european", "european", "asian"])
     assert "index 2, column style" in refusal_of(pricing.simulate("mixed", mixed))
     with_it, without = (pricing.price(BLACK, x[:2]) for x in (frame, frame.drop(columns="style")))

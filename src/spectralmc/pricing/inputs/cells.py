@@ -203,6 +203,8 @@ def _any_cells(given: Columns, name: str, count: int) -> Words:
     column = given[name]
     if hasattr(column, "__array__") and not hasattr(column, "detach"):
         column = np.asarray(column)
+        if column.dtype.kind == "M":  # as a list these would be nanoseconds
+            column = np.datetime_as_string(column, "D")
         if column.shape == (count,) and column.dtype.kind in "Ubiuf":
             return Words.of_array(column)
     cells = column.tolist() if hasattr(column, "tolist") else column

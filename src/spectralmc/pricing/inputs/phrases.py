@@ -13,18 +13,19 @@ from spectralmc.tables.numbers import MISSING, readings
 
 _LONGEST = 200
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_TICK = re.compile("[✓✔☑✅]")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _DENIAL = re.compile(r"n|f|false|off|nein|non|(no|not|none)( (?!eur)[a-z]+)*")
 _DATE = re.compile(r"(\d{4} \d\d? \d\d?|\d\d? (\d\d?|[a-z]{3,9}) \d{4})( 00 00 00)?")
 _CODE = re.compile(r"\b[^\W_]*\d[^\W_]*")
 _NOTHING = re.compile(
-    r"0+|none|false|nil|null|na[nt]?|inf|infinity|usd|eur|gbp|vanilla|plain|standard"
+    r"0+|none|false|nil|null|nan?|inf|infinity|usd|eur|gbp|vanilla|plain|standard"
 )
 
 
 def words_of(text: str) -> str:
     """`knock out level` for `KnockOutLevel`, `knock-out level` and `KNOCK_OUT_LEVEL`."""
-    spaced = _CAPITAL.sub(" ", text[:_LONGEST])
+    spaced = _CAPITAL.sub(" ", _TICK.sub(" yes ", text[:_LONGEST]))
     return " ".join(_WORD.findall(unicodedata.normalize("NFKC", spaced).casefold()))
 
 
@@ -44,7 +45,7 @@ class Phrase:
 
     @staticmethod
     def of(text: str) -> Phrase:
-        if text.strip().lower() in MISSING:
+        if text.strip().lower() in MISSING | {"nat"}:
             return Phrase("", math.nan)
         return Phrase(words_of(text), float(next(iter(readings(text).values()), math.nan)))
 
