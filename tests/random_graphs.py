@@ -7,7 +7,7 @@ import numpy as np
 
 from effects.arrays import Array
 from effects.graph import DType, Graph, ops
-from effects.graph.primitives import FOLDS, Pointwise
+from effects.graph.primitives import FOLDS, ExactProduct, Pointwise
 from effects.graph.rules import SIGNATURES
 from effects.graph.value import apply
 
@@ -49,6 +49,7 @@ class RandomGraph:
         makers = [self.pointwise] * 6 + [self.convert, self.rearrange] * 3
         makers += [self.fold, self.product, self.normalise] * 2
         makers += [self.join, self.gather, self.scatter, self.sort, self.pad, self.loop]
+        makers += [self.exact_product, self.narrowed_rows]
         for _ in range(steps):
             recent = self.values[-3:] if self.random.random() < 0.6 else self.values
             made = self.random.choice(makers)(self.random.choice(recent))
@@ -167,6 +168,40 @@ class RandomGraph:
         if self.random.random() < 0.5:
             return ops.matmul(x, ops.transpose(other))
         return ops.matmul(other, ops.transpose(x))
+
+    def exact_product(self, x):
+        def integers(each):
+            return ((each.astype(DType.I32) & 255) - 128).astype(DType.F16)
+
+        x, _ = self.with_axis(x)
+        if not 0 < x.type.count < 5000:
+            return x
+        batch = x.shape[0] if len(x.shape) > 2 else 1
+        left, chunk = ops.reshape(x, (batch, -1, x.shape[-1])), self.random.choice([64, 192, 512])
+        (_, rows, inner), columns = left.shape, self.random.choice(EXTENTS)
+        right, chunks = self.like(DType.I32, (batch, inner, columns)), -(-inner // chunk)
+        if self.random.random() < 0.5:
+            right = ops.transpose(integers(ops.reshape(right, (batch, columns, inner))))
+        scales = (self.like(DType.F32, (batch, *s)) for s in ((rows, chunks), (chunks, columns)))
+        used = [self.like(DType.I32, (batch,)) & 7] * (self.random.random() < 0.3)
+        right = right if right.dtype is DType.F16 else integers(right)
+        return apply(ExactProduct(chunk), integers(left), right, *scales, *used)
+
+    def narrowed_rows(self, x):
+        """Folds and a narrowing, which in a graph with an exact product become one kernel."""
+        x = self.number(x)
+        length = self.random.choice([8, 24, 64, 256])
+        if not x.type.count:
+            return x
+        flat = ops.pad(ops.reshape(x, (-1,)), [(0, -x.type.count % length)])
+        rows = ops.reshape(flat, (-1, length))
+        if self.random.random() < 0.5:
+            rows = ops.transpose(ops.reshape(flat, (length, -1)))
+        for _ in range(self.random.randint(1, 2)):
+            folded = ops.reduce(self.random.choice(ORDERED_FOLDS), rows, -1, keepdims=True)
+            self.values.append(folded)
+            rows = rows - folded
+        return rows.astype(DType.F16)
 
     def join(self, x):
         x, axis = self.with_axis(x)

@@ -14,7 +14,7 @@ from interpreters.backend.compiled_engine import usable_cores
 from interpreters.backend.kernel_cache import cache_folder, cached
 from interpreters.cpu.toolchain import find_compiler, host_instruction_sets
 from interpreters.engines import open_engine
-from interpreters.gpu.engine import architecture_of, vendor_of
+from interpreters.gpu.engine import architecture_of, target_of, tested_target, vendor_of
 from interpreters.gpu.toolchain import gpu_compiler
 from interpreters.refusal import Refusal
 
@@ -67,4 +67,8 @@ def _cpu() -> str:
 def _gpu(device: Gpu) -> str:
     _opens(device)
     properties = torch.cuda.get_device_properties(device.index)
-    return f"{properties.name}, {architecture_of(device)}, {properties.total_memory >> 30} GiB"
+    offered = target_of(device).matrix_instructions
+    used = tested_target(device, gpu_compiler(vendor_of(device))).matrix_instructions
+    units = used.value if used is offered else f"none, since {offered.value} failed the self-test"
+    size = f"{properties.total_memory >> 30} GiB"
+    return f"{properties.name}, {architecture_of(device)}, {size}; matrix instructions: {units}"

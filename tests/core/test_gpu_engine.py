@@ -1,8 +1,10 @@
 """The GPU engine's bookkeeping, against a driver and a stream that only keep records."""
 
 import contextlib
+import functools
 import itertools
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,11 +12,14 @@ import torch
 import spectralmc as smc
 from effects.errors import OutOfMemory
 from effects.graph import DType, Graph, ops
+from effects.graph.primitives import ExactProduct
+from effects.graph.value import apply
 from interpreters.capture.conversion import gpu_array_of, tensor_of
 from interpreters.compiler.plan import plan
 from interpreters.gpu import driver, engine, memory, pacing
 from interpreters.gpu.vendors import CUDA
 from interpreters.refusal import Refusal
+from interpreters.render.gpu_target import MatrixInstructions, named_target
 from interpreters.runtime.dry_engine import DryEngine
 from interpreters.runtime.engine import Abandoned, Location
 from interpreters.runtime.memory import Block, layout_of
@@ -66,7 +71,7 @@ def gpu():
 @pytest.fixture
 def backend(gpu, monkeypatch):
     def compile_plan(planned, *_):
-        kernel = SimpleNamespace(blocks=1, threads=1, partial_bytes=0, variant="")
+        kernel = SimpleNamespace(blocks=1, threads=1, partial_bytes=0, bulk=None, variant="")
         return [(kernel, "name", str(call.kernel.axes).encode()) for call in planned.calls]
 
     monkeypatch.setattr(driver, "load_library", lambda *_: (gpu, None))
@@ -76,7 +81,7 @@ def backend(gpu, monkeypatch):
     monkeypatch.setattr(engine, "compile_plan", compile_plan)
     monkeypatch.setattr(engine, "target_of", lambda _: None)
     monkeypatch.setattr(engine.GpuBackend, "current", contextlib.nullcontext)
-    return engine.GpuBackend(smc.Cuda(0), SimpleNamespace(vendor=CUDA))
+    return engine.GpuBackend(smc.Cuda(0), Mock(vendor=CUDA))
 
 
 def products(side, count):
@@ -98,6 +103,27 @@ def test_a_plan_that_repeats_is_recorded_off_the_shared_stream(backend, gpu):
         assert gpu.taken("launch_kernel", "record_kernel", "launch_graph", "wait") == expected
     backend.finish()
     assert not gpu.live
+
+
+@pytest.mark.parametrize(
+    ("passes", "used"), [(True, MatrixInstructions.WARPGROUP), (False, MatrixInstructions.NONE)]
+)
+def test_matrix_units_are_tested_once_and_only_for_a_plan_that_needs_them(
+    backend, monkeypatch, passes, used
+):
+    tests, targets = [], []
+    monkeypatch.setattr(engine, "tested_target", functools.cache(engine.tested_target.__wrapped__))
+    monkeypatch.setattr(engine, "target_of", lambda _: named_target("sm_90"))
+    monkeypatch.setattr(engine, "adds_exactly", lambda *_: tests.append(1) or passes)
+    x, scales = ops.placeholder("x", DType.F16, (1, 1, 1)), ops.full((1, 1, 1), 1, DType.F32)
+    graph = Graph.of({"y": apply(ExactProduct(64), x, x, scales, scales)})
+    compile_plan = engine.compile_plan
+    monkeypatch.setattr(engine, "compile_plan", lambda *a: targets.append(a[2]) or compile_plan(*a))
+    backend.load(products(8, 1))
+    assert not tests
+    for _ in range(2):
+        backend.load(plan(graph, {"x": Location(0, 0)}, {"y": Location(1, 0)}))
+        assert (len(tests), targets[-1].matrix_instructions) == (1, used)
 
 
 def test_a_long_plan_is_queued_two_stretches_at_a_time(backend, gpu):

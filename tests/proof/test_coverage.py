@@ -14,6 +14,7 @@ from effects.program import drive
 from interpreters.ahead_of_time import rehearsing
 from interpreters.cpu.toolchain import INSTRUCTION_SETS
 from interpreters.render import cpu, gpu
+from interpreters.render.gpu_target import named_target
 from spectralmc.checks.proof.case import Given
 from spectralmc.checks.proof.numerics import distributions as distribution_checks
 from spectralmc.checks.proof.numerics import every_function
@@ -51,8 +52,10 @@ def test_every_cpu_variant_is_reached(rehearsed, name):
     assert {cpu.render(kernel, target).variant for kernel in rehearsed[1]} == cpu.variants(target)
 
 
-def test_every_gpu_variant_is_reached(rehearsed):
-    assert {gpu.render(kernel).variant for kernel in rehearsed[1]} == gpu.variants()
+@pytest.mark.parametrize("architecture", ["sm_90", "sm_80", "gfx942"])
+def test_every_gpu_variant_is_reached(rehearsed, architecture):
+    target = named_target(architecture)
+    assert {gpu.render(kernel, target).variant for kernel in rehearsed[1]} == gpu.variants(target)
 
 
 def test_every_primitive_is_used(applications):

@@ -11,7 +11,7 @@ from spectralmc.checks.proof.suite import CASES
 from spectralmc.cli import app
 
 SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
-SLOW_TO_COMPILE |= {"simulation", "pricer-figures", "gpt-oss"}
+SLOW_TO_COMPILE |= {"simulation", "pricer-figures", "gpt-oss", "products-exact", "roundings"}
 SLOW_ON_REFERENCE = {"products-float32", "products-float64", "mlp", "heston"}
 
 

@@ -23,6 +23,7 @@ CONTRACTS = "contracts"
 DIVIDES_ROUGHLY = "divides approximately"
 ROOTS_ROUGHLY = "takes approximate square roots"
 FLOAT_ATOMICS = "has floating-point atomics"
+MATRIX_UNITS = "uses matrix units on sums that round"
 
 _IEEE_MODE = 0xF0
 """In every width: keep subnormal operands and results, and round to nearest even."""
@@ -58,6 +59,10 @@ def _may_fuse(kernel):
     return multiplies or _expands(kernel) or bool(_operand_types(kernel, Op.FMA))
 
 
+def _is_exact(kernel):
+    return isinstance(kernel.order, k.Multiplied) and kernel.order.scales is not None
+
+
 def _by_kernel(text, heading):
     _, *parts = re.split(heading.replace("NAME", r"(kernel_\w+)"), text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
@@ -70,6 +75,10 @@ def _output(command, code):
         return subprocess.check_output([*command, file.name], text=True)
 
 
+def sass(code):
+    return _output([installed.path(installed.CUDA_ROOT / "bin/nvdisasm"), "-c", "-ndf"], code)
+
+
 def faults(source, code, kernels, architecture, flags):
     """For each kernel of one module, the set of its faults. `kernels` has them all by name."""
     names = re.findall(r"__global__ .*? (kernel_\w+)", source)
@@ -78,9 +87,9 @@ def faults(source, code, kernels, architecture, flags):
         listings = _by_kernel(_output([objdump, "-d"], code), "<NAME>:$")
         modes = _float_modes(_output([objdump, "-t", "-s", "-j", ".rodata"], code))
         return {n: _amd_faults(kernels[n], listings[n], modes[n]) for n in names}
-    nvdisasm = installed.path(installed.CUDA_ROOT / "bin/nvdisasm")
-    listings = _by_kernel(_output([nvdisasm, "-c", "-ndf"], code), r"^\.text\.NAME:")
+    listings = _by_kernel(sass(code), r"^\.text\.NAME:")
     to_ptx = GpuCompiler(evolve(CUDA, compiler_output="PTX"), flags)
+    architecture = "sm_90a" if "wgmma" in source else architecture
     ptx = to_ptx.code(source, architecture.replace("sm_", "compute_")).decode()
     entries = _by_kernel(ptx, r"\.entry NAME")
     return {n: _sass_faults(kernels[n], listings[n]) | _ptx_faults(entries[n]) for n in names}
@@ -119,6 +128,7 @@ def _amd_faults(kernel, listing, mode):
             CONTRACTS: count(fused) and not _may_fuse(kernel),
             DIVIDES_ROUGHLY: unfixed and not _divides_integers(kernel),
             ROOTS_ROUGHLY: unrefined,
+            MATRIX_UNITS: count(r"v_(?:mfma|smfmac|wmma|swmmac)"),
             # Where the hardware has no such atomic, a compare-and-swap loop stands in for it.
             FLOAT_ATOMICS: count(r"(?:\w+_atomic|ds)_(?:\w+_b?f(?:16|32|64)|cmps)"),
         }
@@ -132,6 +142,7 @@ def _sass_faults(kernel, listing):
             FLUSHES: ".FTZ" in listing and not _expands(kernel),
             CONTRACTS: re.search(r"\b[FD]FMA\b", listing) and not _may_fuse(kernel),
             FLOAT_ATOMICS: re.search(r"\b(ATOM|RED)\S*\.(B?F(16|32|64)|CAS)", listing),
+            MATRIX_UNITS: re.search(r"\b[A-Z]+MMA\b", listing) and not _is_exact(kernel),
         }
     )
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from toolchains import installed
 
-from interpreters.gpu import driver
+from interpreters.gpu import bulk_copies, driver
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.gpu.vendors import CUDA, ROCM
 from interpreters.refusal import Refusal
@@ -112,6 +112,14 @@ def test_the_drivers_constants_are_those_of_the_header(vendor, tmp_path):
         driver.CAPTURE_RELAXED,
         driver.STREAM_NON_BLOCKING,
     ]
+
+
+def test_the_calls_for_hoppers_copy_engine_are_as_in_the_header(tmp_path):
+    declared = bulk_copies.SIGNATURES
+    ours = {name: ["4", *map(spelled_type, kinds)] for name, kinds in declared.items()}
+    assert ours == signatures(CUDA, ours, tmp_path)
+    theirs = from_headers(CUDA, [f"int({name})" for name in bulk_copies.CONSTANTS], tmp_path)
+    assert list(map(int, theirs)) == list(bulk_copies.CONSTANTS.values())
 
 
 @each_vendor

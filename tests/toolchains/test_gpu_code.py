@@ -102,6 +102,16 @@ def test_a_floating_point_atomic_is_seen_in_the_code(architecture):
     assert inspection.FLOAT_ATOMICS in faults_with(architecture, "scatters", rewrite=rewrite)
 
 
+@pytest.mark.parametrize(("architecture", "instruction"), [("sm_80", "HMMA"), ("sm_90", "HGMMA")])
+def test_matrix_units_are_used_by_exact_products_and_allowed_in_no_other(
+    architecture, instruction, monkeypatch
+):
+    _, modules, _ = compiled(architecture, "--case", "products-exact-unusual")
+    assert any(f"{instruction}." in inspection.sass(code) for code in modules.values())
+    monkeypatch.setattr(inspection, "_is_exact", lambda _: False)
+    assert faults_with(architecture, "products-exact-unusual") == {inspection.MATRIX_UNITS}
+
+
 @pytest.mark.parametrize("architecture", ["gfx999", "sm_10"])
 def test_an_architecture_that_the_compiler_lacks_is_refused(architecture):
     command = ["prove", "--compile-for", architecture, "--case", "loops"]

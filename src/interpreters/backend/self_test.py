@@ -1,4 +1,4 @@
-"""A short check, made when a device opens, that its toolchain does IEEE 754 arithmetic."""
+"""Short checks of a device: that it does IEEE 754 arithmetic, and that it adds integers exactly."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from effects.arrays import Array
 from effects.devices import Placement, TransferPolicy
 from effects.errors import ToolchainUnavailable
 from effects.graph import DType, Graph, Value, ops
+from effects.graph.primitives import ExactProduct
+from effects.graph.value import apply
 from interpreters.backend.compiled_engine import CompiledEngine
 from interpreters.reference.evaluator import evaluate
 from interpreters.refusal import Refusal
 from interpreters.runtime.tensors import Tensors
 
 _COUNT = 64
+_CHUNK = 256
 
 
 def _probes(a: Value, b: Value, c: Value, tiny: Value) -> dict[str, Value]:
@@ -42,6 +45,51 @@ def require_ieee(engine: CompiledEngine, home: Placement, tool: str) -> None:
         inputs |= {name: Array(dtype, column) for name, column in zip(names, columns, strict=True)}
         probes = _probes(*(ops.placeholder(name, dtype, (_COUNT,)) for name in names))
         outputs |= {f"{fault} in {dtype}": value for fault, value in probes.items()}
+    if faults := _wrong_outputs(engine, home, outputs, inputs):
+        raise Refusal(ToolchainUnavailable(tool, "its code " + ", and ".join(faults)))
+
+
+def _sums_at_the_bound() -> tuple[Array, Array]:
+    """Pairs of squares, each row of one to be multiplied by each row of the other."""
+    row, place = np.indices((_CHUNK, _CHUNK))
+    mixed = (row * 40_503 + place * 12_289 + row * place * 77) % 1009
+    signs, on_diagonal = 1 - mixed // 8 % 2 * 2, row == place
+    dense = 255 - mixed % 3
+    # A short adder would lose the ones beside a huge term, wherever that stands.
+    spiked = np.where(on_diagonal, 4094, signs)
+    pairs = [
+        (dense, dense),
+        (dense, -dense),
+        (dense * np.where(place < _CHUNK // 2, 1, -1), dense),
+        (spiked, spiked),
+        (-spiked, np.abs(spiked)),
+        (np.where(on_diagonal, 16_384, signs), signs * (1000 - mixed % 7)),
+        # Zeros must not take their partners' exponents.
+        (np.where(place % 2, 65_504, signs), np.where(place % 2, 0, signs * mixed)),
+    ]
+    left, right = (
+        Array(DType.F16, np.array(each, np.float16)) for each in zip(*pairs, strict=True)
+    )
+    return left, right
+
+
+def adds_exactly(engine: CompiledEngine, home: Placement) -> bool:
+    """Whether exact products are right on sums at their bound. This uses the engine up."""
+    inputs = dict(zip(("left", "right"), _sums_at_the_bound(), strict=True))
+    left, right = (ops.placeholder(name, DType.F16, x.type.shape) for name, x in inputs.items())
+    ones = ops.full((*left.shape[:2], 1), 1, DType.F32)
+    outputs = {}
+    # Hopper's copy engine cannot start at an odd place, so the second takes its other instructions.
+    for start in 0, 1:
+        down, across = (ops.narrow(each, 2, start, _CHUNK - start) for each in (left, right))
+        operands = down, ops.transpose(across), ones, ops.transpose(ones)
+        outputs[f"from {start}"] = apply(ExactProduct(_CHUNK), *operands)
+    return not _wrong_outputs(engine, home, outputs, inputs)
+
+
+def _wrong_outputs(
+    engine: CompiledEngine, home: Placement, outputs: dict[str, Value], inputs: dict[str, Array]
+) -> list[str]:
     graph = Graph.of(outputs)
     tensors = Tensors(engine, home, TransferPolicy(staging_bytes=0))
     try:
@@ -50,8 +98,4 @@ def require_ieee(engine: CompiledEngine, home: Placement, tool: str) -> None:
     finally:
         engine.finish()
     expected = evaluate(graph, inputs)
-    faults = [
-        name for name in outputs if found[name].data.tobytes() != expected[name].data.tobytes()
-    ]
-    if faults:
-        raise Refusal(ToolchainUnavailable(tool, "its code " + ", and ".join(faults)))
+    return [name for name in outputs if found[name].data.tobytes() != expected[name].data.tobytes()]

@@ -9,7 +9,7 @@ from typing import TypeAlias, final
 
 from attrs import frozen
 
-from effects.graph import Equation, Graph
+from effects.graph import DType, Equation, Graph
 from effects.graph import primitives as p
 from effects.graph.checker import open_loops
 from effects.graph.primitives import Pointwise
@@ -243,6 +243,8 @@ def _is_cheap(
     steps = [equations[position] for position in operations]
     if any(step.primitive in _SLOW or isinstance(step.primitive, p.Gather) for step in steps):
         return False
+    if any(step.primitive == p.Convert(DType.F16) for step in steps):
+        return False  # matrix units are fed straight from memory
     if feeds_product:
         # A product reads each element many times, so only a widening is worth repeating.
         arithmetic = any(

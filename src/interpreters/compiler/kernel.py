@@ -36,11 +36,23 @@ class Position:
 class Combined:
     """What the kernel's fold or product has made for this element."""
 
+    copy: int = 0
+    """Which element, where several are finished at once."""
+
+
+@final
+@frozen
+class RowFold:
+    """In a `Rowwise` kernel, the operand's fold along the inner axis, which is free of order."""
+
+    fold: p.Pointwise
+
 
 Operation: TypeAlias = (
     Load
     | Position
     | Combined
+    | RowFold
     | p.Constant
     | p.Pointwise
     | p.Convert
@@ -144,7 +156,15 @@ class Phased:
     private_bytes: tuple[int, ...]
 
 
-Order: TypeAlias = Independent | Folded | Running | Swept | Multiplied | Phased
+@final
+@frozen
+class Rowwise:
+    """Each point of the axes is a row along `inner`. Its instructions may fold it, and go on."""
+
+    inner: Axis
+
+
+Order: TypeAlias = Independent | Folded | Running | Swept | Multiplied | Phased | Rowwise
 Access: TypeAlias = Load | Store
 Source: TypeAlias = Axis | int
 """What a register can change with: an axis, or the register of a loop's counter."""
@@ -187,6 +207,8 @@ class Kernel:
                 case Combined():
                     own = frozenset(self.axes)
                     own |= {self.order.inner} if isinstance(self.order, Running) else set()
+                case RowFold() if isinstance(self.order, Rowwise):
+                    own -= {self.order.inner}
                 case p.Counter():
                     own = frozenset({register})
                 case p.Carried():
@@ -201,6 +223,12 @@ class Kernel:
     def stored_registers(self) -> list[int]:
         """The registers that the stores read, for values and for positions."""
         return [r for store in self.stores for r in (store.register, *registers_in(store.index))]
+
+    @cached_property
+    def row_folds(self) -> list[int]:
+        """The registers of those that the stores need."""
+        needed = self.needed_for(self.stored_registers)
+        return [r for r in needed if isinstance(self.instructions[r].operation, RowFold)]
 
     def needed_for(self, registers: Iterable[int]) -> list[int]:
         """`registers` and all that they are computed from, in order."""
@@ -239,7 +267,7 @@ class Kernel:
         )
 
     def with_axes(self, axes: tuple[Axis, ...], replacements: Mapping[Axis, Index]) -> Kernel:
-        def moved(instruction: Instruction) -> Instruction:
+        def placed(instruction: Instruction) -> Instruction:
             operation = instruction.operation
             if not isinstance(operation, Load | Position):
                 return instruction
@@ -247,12 +275,32 @@ class Kernel:
             return evolve(instruction, operation=evolve(operation, index=index))
 
         stores = (evolve(s, index=s.index.substituted(replacements)) for s in self.stores)
-        instructions = tuple(map(moved, self.instructions))
+        instructions = tuple(map(placed, self.instructions))
         return evolve(self, axes=axes, instructions=instructions, stores=tuple(stores))
 
 
 def registers_in(index: Index) -> tuple[int, ...]:
     return tuple(sorted(leaf.register for leaf in index.leaves if isinstance(leaf, Computed)))
+
+
+def moved(
+    instruction: Instruction, axes: Mapping[Axis, Index], numbers: Mapping[int, int]
+) -> Instruction:
+    """Its copy at other positions, in a kernel where registers have the new `numbers`."""
+    operation = instruction.operation
+    if not isinstance(operation, Load | Position):
+        return evolve(instruction, operands=tuple(numbers[each] for each in instruction.operands))
+    index = moved_index(operation.index, axes, numbers)
+    return Instruction(evolve(operation, index=index), registers_in(index), instruction.dtype)
+
+
+def moved_index(index: Index, axes: Mapping[Axis, Index], numbers: Mapping[int, int]) -> Index:
+    renumbered: dict[Axis | Computed, Index] = {
+        leaf: Index.of(Computed(numbers[leaf.register], leaf.extent))
+        for leaf in index.leaves
+        if isinstance(leaf, Computed)
+    }
+    return index.substituted(renumbered | dict(axes.items()))
 
 
 def _axes_of(index: Index) -> set[Source]:

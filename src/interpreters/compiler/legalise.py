@@ -2,7 +2,8 @@
 
 After this pass, integers are never divided by zero, shifts stay inside the width, floats convert
 to integers only in range, 16-bit floats and bools do not convert at all, nothing is sorted, and a
-NaN is made canonical wherever its bits could be seen.
+NaN is made canonical wherever its bits could be seen. But where exact products may be fed,
+narrowing to float16 is left for the target's own instruction.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import math
 
 from effects.graph import DType, Graph, Value, ops
 from effects.graph import primitives as p
+from effects.graph.contract import FIRST_CONTRACT
 from effects.graph.primitives import Pointwise
 from effects.graph.types import CANONICAL_NAN
 from effects.graph.value import apply, constant_number
@@ -21,18 +23,26 @@ from interpreters.compiler.sorting import merge_sort
 
 def legalise(graph: Graph) -> Graph:
     observed = iter(_observed(graph))
+    may_round_operands = graph.contract != FIRST_CONTRACT or any(
+        isinstance(each.primitive, p.ExactProduct) for each in graph.equations
+    )
 
     def replace(value: Value) -> Value:
-        needs_canonical = next(observed) and _may_make_nan(value)
+        is_observed = next(observed)
         if value.type.count == 0:
             return ops.full(value.shape, 0, value.dtype)
+        if may_round_operands and value.primitive == p.Convert(DType.F16):
+            return _canonical(value, value.operands[0]) if is_observed else value
         legal = _legal(value)
-        if not needs_canonical:
-            return legal
-        nan = ops.from_bits(CANONICAL_NAN[value.dtype], value.dtype)
-        return ops.select(ops.equal(legal, legal), legal, nan)
+        return _canonical(legal, legal) if is_observed and _may_make_nan(value) else legal
 
     return Graph.of(graph.rewrite(replace))
+
+
+def _canonical(value: Value, witness: Value) -> Value:
+    """`witness` is a NaN wherever `value` is."""
+    nan = ops.from_bits(CANONICAL_NAN[value.dtype], value.dtype)
+    return ops.select(ops.equal(witness, witness), value, nan)
 
 
 def _may_make_nan(value: Value) -> bool:

@@ -22,6 +22,7 @@ from interpreters.compiler.index import Axis, Index
 from interpreters.compiler.legalise import legalise
 from interpreters.compiler.lowering import lower
 from interpreters.compiler.replacements import REPLACEMENTS
+from interpreters.compiler.rowwise import join_roundings
 from interpreters.runtime.engine import Location
 from interpreters.runtime.memory import aligned
 
@@ -103,7 +104,7 @@ def plan(graph: Graph, inputs: Mapping[str, Location], outputs: Mapping[str, Loc
             written = tuple(write.value for write in group.writes)
             steps.append(Step(kernel, tuple(map(memory_of, values)), written))
     steps += [Step(_copy(equations[at].type), (at, to), (at,)) for at, to in copied_last.items()]
-    steps = chain(steps, temporary)
+    steps = chain(join_roundings(steps, temporary), temporary)
     calls, scratch_bytes = _placed(flow, steps)
     described = functools.partial(footprints, flow, steps, addresses | copied_last)
     return Plan(calls, bytes(constants), scratch_bytes, described)

@@ -17,8 +17,10 @@ from attrs import evolve
 from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
 from interpreters.backend.compiled_engine import CompiledEngine, Loaded, base_number
-from interpreters.backend.self_test import require_ieee
+from interpreters.backend.self_test import adds_exactly, require_ieee
+from interpreters.compiler.kernel import Multiplied
 from interpreters.compiler.plan import Plan
+from interpreters.gpu.bulk_copies import BulkLauncher
 from interpreters.gpu.driver import Driver
 from interpreters.gpu.memory import GpuMemory, streams
 from interpreters.gpu.modules import compile_plan
@@ -27,7 +29,7 @@ from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
 from interpreters.gpu.vendors import CUDA, ROCM, Vendor
 from interpreters.observers.profiler import marked
 from interpreters.refusal import Refusal
-from interpreters.render.gpu_target import GpuTarget, named_target
+from interpreters.render.gpu_target import GpuTarget, MatrixInstructions, named_target
 from interpreters.runtime.engine import Abandoned
 from interpreters.runtime.memory import Workspace
 
@@ -86,6 +88,17 @@ def _require_ieee(device: Gpu, compiler: GpuCompiler) -> None:
     require_ieee(CompiledEngine(GpuBackend(device, compiler)), device, str(compiler))
 
 
+@functools.cache
+def tested_target(device: Gpu, compiler: GpuCompiler) -> GpuTarget:
+    """Without matrix instructions unless they pass the self-test. FMA chains give the same bits."""
+    target = target_of(device)
+    if target.matrix_instructions is not MatrixInstructions.NONE and not adds_exactly(
+        CompiledEngine(GpuBackend(device, compiler, target)), device
+    ):
+        return evolve(target, matrix_instructions=MatrixInstructions.NONE)
+    return target
+
+
 @final
 class _Code:
     """Stands for one loaded plan. When it is freed, so can the plan's modules and graphs be."""
@@ -93,7 +106,8 @@ class _Code:
 
 @final
 class GpuBackend:
-    def __init__(self, device: Gpu, compiler: GpuCompiler) -> None:
+    def __init__(self, device: Gpu, compiler: GpuCompiler, target: GpuTarget | None = None) -> None:
+        """A `target` is taken on trust. Without one, the device's matrix units are tested first."""
         self.placement = device
         self._compiler = compiler
         try:
@@ -102,7 +116,7 @@ class GpuBackend:
                 self._stream.synchronize()
         except RuntimeError as error:
             raise Refusal(DeviceUnavailable(device, str(error).partition("\n")[0])) from error
-        self._target = target_of(device)
+        self._target = target
         self.memory = GpuMemory(device)
         self._partials = Workspace(self.memory, device)
         self._driver = Driver(compiler.vendor, device)
@@ -125,7 +139,7 @@ class GpuBackend:
 
     def load(self, plan: Plan) -> Loaded:
         driver, number, code = self._driver, next(self._numbers), _Code()
-        compiled = compile_plan(plan, self._compiler, self._target)
+        compiled = compile_plan(plan, self._compiler, self._target_for(plan))
         self._plans[number] = weakref.ref(code), {module for _, _, module in compiled}
         self._unload_unused()
         launches = []
@@ -138,6 +152,9 @@ class GpuBackend:
         def launch_each(bases: tuple[int, ...], part: slice, stream: int) -> None:
             for function, kernel, places in launches[part]:
                 pointers = [bases[base] + offset for base, offset in places]
+                if kernel.bulk:
+                    self._bulk_launcher.launch(function, kernel, pointers, stream)
+                    continue
                 if not kernel.partial_bytes:
                     driver.launch(function, kernel.blocks, kernel.threads, pointers, stream)
                     continue
@@ -180,6 +197,17 @@ class GpuBackend:
             self._partials.release()
             self._plans.clear()
             self._unload_unused()
+
+    @functools.cached_property
+    def _bulk_launcher(self) -> BulkLauncher:
+        return BulkLauncher(self.placement)
+
+    def _target_for(self, plan: Plan) -> GpuTarget:
+        """Only a plan that could use the matrix units waits for their test."""
+        orders = (call.kernel.order for call in plan.calls)
+        if any(isinstance(order, Multiplied) and order.scales for order in orders):
+            return self._target or tested_target(self.placement, self._compiler)
+        return self._target or target_of(self.placement)
 
     def _unload_unused(self) -> None:
         self._plans = {number: plan for number, plan in self._plans.items() if plan[0]()}

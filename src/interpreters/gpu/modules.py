@@ -21,9 +21,14 @@ def compile_plan(
     """For each call: its kernel, the kernel's name, and the module that holds it."""
 
     def build(definitions: dict[str, str]) -> bytes:
-        return compiler.code(module_source(target.dialect, definitions), target.architecture)
+        members = {name: by_definition[text] for name, text in definitions.items()}
+        # Hopper's own instructions, which no later architecture has, need the name sm_90a.
+        is_specific = any(kernel.bulk for kernel in members.values())
+        architecture = "sm_90a" if is_specific else target.architecture
+        return compiler.code(module_source(target, members), architecture)
 
-    kernels = [_render(call.kernel) for call in plan.calls]
+    kernels = [_render(call.kernel, target) for call in plan.calls]
+    by_definition = {kernel.definition: kernel for kernel in kernels}
     for kernel in kernels:
         blocks = max(kernel.blocks, kernel.adding_blocks)
         if blocks >= 1 << 31 or blocks * kernel.threads > compiler.vendor.most_threads:

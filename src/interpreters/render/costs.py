@@ -77,3 +77,16 @@ def denser_axis(kernel: k.Kernel, register: int, first: Axis, second: Axis, widt
         return point_cost(kernel, [register], lane, width, across=across) / min(width, lane.extent)
 
     return min(first, second, key=cost)
+
+
+def rowwise_lane(kernel: k.Kernel, order: k.Rowwise) -> Axis:
+    """The axis along which the first fold's terms are cheapest to read; the inner one in a tie."""
+    lane = order.inner
+    for axis in reversed(kernel.axes):
+        if denser_axis(kernel, first_term(kernel), order.inner, axis, 8) == axis:
+            lane = denser_axis(kernel, first_term(kernel), lane, axis, 8)
+    return lane
+
+
+def first_term(kernel: k.Kernel) -> int:
+    return kernel.instructions[kernel.row_folds[0]].operands[0]

@@ -13,7 +13,7 @@ from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.render.axes import refined
-from interpreters.render.costs import point_cost
+from interpreters.render.costs import point_cost, rowwise_lane
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet
 from interpreters.render.cpu_product import most_vectors, product
 from interpreters.render.headers import headers
@@ -49,6 +49,8 @@ def variants(target: InstructionSet) -> set[str]:
         "folded/columns",
         "folded/rows",
         "phased",
+        "rowwise/columns",
+        "rowwise/rows",
         "product/float32/patterned",
         "product/exact/patterned",
         *(f"product/exact/{most_vectors(target)}/{layout}" for layout in ("kk", "kx", "xk", "xx")),
@@ -84,6 +86,8 @@ def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
             return product(kernel, kernel.order, target)
         case k.Phased():
             return _phased(kernel, kernel.order, target)
+        case k.Rowwise():
+            return _rowwise(refined(kernel), kernel.order, target)
         case _:
             assert_never(kernel.order)
 
@@ -225,6 +229,54 @@ def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) ->
             writer.compute([order.term])
             writer.line(f"return {writer.operand(order.term)};")
     return writer.text()
+
+
+def _rowwise(kernel: k.Kernel, order: k.Rowwise, target: InstructionSet) -> CpuKernel:
+    """Each fold, and then the stores, go along the row again, which stays in the cache."""
+    inner, needed, lane = order.inner, kernel.stored_registers, rowwise_lane(kernel, order)
+    width = _width(kernel, lane, target, needed)
+    if lane == inner:
+        width = math.gcd(width, inner.extent)
+    writer = VectorWriter(kernel, lane, width)
+    step, span, last = (width, 1, kernel.axes[-1]) if lane == inner else (1, width, lane)
+
+    def declare(axis: Axis, start: str) -> None:
+        if axis == lane:
+            _declare_lanes(writer, lane, start)
+        else:
+            writer.line(f"const idx {axis.name} = {start};")
+            writer.know(axis)
+
+    with _over_units(writer, last, span, []) as units:
+        declare(last, "start")
+        for register in kernel.row_folds:
+            operation, terms = (
+                kernel.instructions[register].operation,
+                kernel.instructions[register].operands,
+            )
+            assert isinstance(operation, k.RowFold)
+            fold = f"[](auto a, auto b) {{ return many::{function_name(operation.fold)}(a, b); }}"
+            writer.compute(terms)
+            call = f"{template('many::fold_steps', step, inner.extent)}({fold}, [&](idx at) INLINED"
+            with writer.scope(f"const auto lanes{register} = {call}", closing="});"):
+                declare(inner, "at")
+                writer.compute(terms)
+                writer.line(f"return {writer.operand(terms[0])};")
+            whole = (
+                f"many::fold_lanes(lanes{register}, {fold})"
+                if lane == inner
+                else f"lanes{register}"
+            )
+            writer.define(
+                register, whole if lane == inner or writer.varies(register) else f"{whole}[0]"
+            )
+        writer.store(stores=[each for each in kernel.stores if inner not in each.index.leaves])
+        with writer.scope(f"for (idx at = 0; at < {inner.extent}; at += {step})"):
+            declare(inner, "at")
+            writer.store(stores=[each for each in kernel.stores if inner in each.index.leaves])
+    each = point_cost(kernel, needed, lane, width, kernel.stores, inner)
+    variant = f"rowwise/{'rows' if lane == inner else 'columns'}"
+    return CpuKernel(writer.text(), variant, units, units * inner.extent / step * each)
 
 
 def _phased(kernel: k.Kernel, order: k.Phased, target: InstructionSet) -> CpuKernel:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import assert_never, final
 
 from attrs import frozen
@@ -10,16 +11,23 @@ from attrs import frozen
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Clamped, Quotient, Remainder
+from interpreters.render import gpu_matrix, gpu_rowwise
 from interpreters.render.costs import denser_axis, point_cost
-from interpreters.render.gpu_body import Body, write_finishing_function
+from interpreters.render.gpu_body import (
+    THREADS,
+    Body,
+    BulkCopies,
+    declare_axes,
+    write_finishing_function,
+)
 from interpreters.render.gpu_product import product
+from interpreters.render.gpu_target import GpuTarget, MatrixInstructions
 from interpreters.render.headers import headers
 from interpreters.render.run_writer import RUN, WIDEST_BYTES, RunWriter, reads_in_runs
 from interpreters.render.tilings import EXACT_TILINGS, TILINGS
 from interpreters.render.unrolling import unrolled
 from interpreters.render.writer import Writer, c_type, function_name, identity_literal, memory_type
 
-THREADS = 256
 _FULL_GPU = 1 << 18
 """About this many threads keep a large GPU busy."""
 
@@ -38,16 +46,23 @@ class GpuKernel:
     Phase 0 fills that memory, on `blocks`, and phase 1 adds it up, on `adding_blocks`.
     """
     adding_blocks: int = 0
+    headers: tuple[str, ...] = ()
+    """Those that it needs beyond every kernel's."""
+    bulk: BulkCopies | None = None
 
 
-def module_source(dialect: str, definitions: dict[str, str]) -> str:
-    functions = (text.replace("NAME", name, 1) for name, text in definitions.items())
-    return headers(dialect, "scalar", "gpu", "gpu_product") + "".join(functions)
+def module_source(target: GpuTarget, kernels: Mapping[str, GpuKernel]) -> str:
+    functions = (each.definition.replace("NAME", name, 1) for name, each in kernels.items())
+    further = dict.fromkeys(header for each in kernels.values() for header in each.headers)
+    return headers(target.dialect, "scalar", "gpu", "gpu_product", *further) + "".join(functions)
 
 
-def variants() -> set[str]:
+def variants(target: GpuTarget) -> set[str]:
     """Every variant that `render` can select. The proof suite has to reach each one."""
+    has_units = target.matrix_instructions is not MatrixInstructions.NONE
     return {
+        *(gpu_matrix.variants(target) if has_units else ()),
+        *gpu_rowwise.VARIANTS,
         "independent/single",
         "independent/unrolled",
         "independent/runs",
@@ -59,7 +74,10 @@ def variants() -> set[str]:
         "phased",
         *(
             f"product/{kind}/{tiling.rows}x{tiling.columns}/{layout}"
-            for kind, tilings in (*TILINGS.items(), ("exact/fma", EXACT_TILINGS))
+            for kind, tilings in (
+                *TILINGS.items(),
+                ("exact/fma", () if has_units else EXACT_TILINGS),
+            )
             for tiling in tilings
             for layout in ("kk", "kx", "xk", "xx")
         ),
@@ -68,9 +86,9 @@ def variants() -> set[str]:
     }
 
 
-def render(kernel: k.Kernel) -> GpuKernel:
-    body = _selected(kernel)
-    assert body.variant in variants(), f"{body.variant} is not declared"
+def render(kernel: k.Kernel, target: GpuTarget) -> GpuKernel:
+    body = _selected(kernel, target)
+    assert body.variant in variants(target), f"{body.variant} is not declared"
     # Phases hand results from thread to thread. Told that a pointer is the only way to its memory,
     # the compiler would move loads from it across the barrier between them.
     exchanged = kernel.written if isinstance(kernel.order, k.Phased) else frozenset()
@@ -80,18 +98,22 @@ def render(kernel: k.Kernel) -> GpuKernel:
         for n, dtype in enumerate(kernel.buffers)
     ]
     parameters += ["void* __restrict__ partials", "i64 phase"] * bool(body.partial_bytes)
-    bounds = f"{body.threads}, {body.resident}" if body.resident > 1 else body.threads
+    bounds = f"{body.threads}, {body.resident}" if body.resident > 1 or body.bulk else body.threads
+    attributes = f"__launch_bounds__({bounds})"
+    if bulk := body.bulk:
+        parameters += [f"const __grid_constant__ TensorMap map{n}" for n in range(len(bulk.maps))]
+        attributes += f" __cluster_dims__({bulk.cluster}, 1, 1)" * (bulk.cluster > 1)
     reach = max(4 * body.blocks * body.threads, _reach(kernel))
     definition = (
-        f'extern "C" __global__ void __launch_bounds__({bounds}) NAME({", ".join(parameters)}) {{\n'
+        f'extern "C" __global__ void {attributes} NAME({", ".join(parameters)}) {{\n'
         f"typedef {'i32' if reach < (1 << 31) - (1 << 12) else 'i64'} idx;\n"
         f"const idx block = blockIdx.x;\n{body.text}\n}}\n"
     )
     launch = body.blocks, body.threads, body.partial_bytes, body.adding_blocks
-    return GpuKernel(definition, body.variant, *launch)
+    return GpuKernel(definition, body.variant, *launch, body.headers, body.bulk)
 
 
-def _selected(kernel: k.Kernel) -> Body:
+def _selected(kernel: k.Kernel, target: GpuTarget) -> Body:
     match kernel.order:
         case k.Independent():
             return _independent(kernel)
@@ -106,10 +128,16 @@ def _selected(kernel: k.Kernel) -> Body:
             return Body(writer.text(), "running/sequential", blocks, threads)
         case k.Folded():
             return _folded(kernel, kernel.order)
+        case k.Multiplied(scales=k.Scales() as scales) if (
+            target.matrix_instructions is not MatrixInstructions.NONE
+        ):
+            return gpu_matrix.matrix_product(kernel, kernel.order, scales, target)
+        case k.Rowwise():
+            return gpu_rowwise.rowwise(kernel, kernel.order)
         case k.Multiplied():
             return product(kernel, kernel.order)
         case k.Phased():
-            return _phased(kernel, kernel.order)
+            return _phased(kernel, kernel.order, target)
         case _:
             assert_never(kernel.order)
 
@@ -134,13 +162,7 @@ def _thread_per_point(writer: Writer, axes: tuple[Axis, ...]) -> tuple[int, int]
     writer.line(f"const idx point = block * {threads} + idx(threadIdx.x);")
     if points % threads:
         writer.line(f"if (point >= {points}) return;")
-    for number, axis in enumerate(axes):
-        below = math.prod(later.extent for later in axes[number + 1 :])
-        coordinate = f"quotient(point, {below})"
-        if number:
-            coordinate = f"modulo({coordinate}, {axis.extent})"
-        writer.line(f"const idx {axis.name} = {coordinate};")
-    writer.know(*axes)
+    declare_axes(writer, axes)
     return -(-points // threads), threads
 
 
@@ -223,7 +245,7 @@ def _folded(kernel: k.Kernel, order: k.Folded) -> Body:
     return Body(writer.text(), f"folded/{form}", blocks, THREADS)
 
 
-def _phased(kernel: k.Kernel, order: k.Phased) -> Body:
+def _phased(kernel: k.Kernel, order: k.Phased, target: GpuTarget) -> Body:
     """One block of threads stands in for all the blocks of each phase."""
     writer = Writer(kernel)
     writer.line("const idx g = block;")
@@ -231,7 +253,7 @@ def _phased(kernel: k.Kernel, order: k.Phased) -> Body:
         element = memory_type(order.phases[0].buffers[number])
         writer.line(f"__shared__ Run<u32, 4> private{number}[{size // 16}];")
         writer.line(f"{element}* const p{number} = ({element}*)private{number};")
-    for number, phase in enumerate(map(_selected, order.phases)):
+    for number, phase in enumerate(_selected(each, target) for each in order.phases):
         if number:
             writer.line("__syncthreads();")
         turns = f'_Pragma("unroll 2") for (idx block = 0; block < {phase.blocks}; ++block) [&]'

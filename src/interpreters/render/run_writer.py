@@ -63,10 +63,11 @@ class RunWriter(Writer):
                 if run.length > 1:
                     self._fetched_run(run)
 
-    def store(self, guard: str = "") -> None:
+    def store(self, guard: str = "", stores: Sequence[k.Store] | None = None) -> None:
         self.compute(self.kernel.stored_registers)
-        values = {(s.buffer, s.index): self.name(s.register) for s in self.kernel.stores}
-        for run in dict.fromkeys(_runs(self.kernel, self.kernel.stores).values()):
+        stores = self.kernel.stores if stores is None else stores
+        values = {(s.buffer, s.index): self.name(s.register) for s in stores}
+        for run in dict.fromkeys(_runs(self.kernel, stores).values()):
             listed = ", ".join(values[run.buffer, run.first + at] for at in range(run.length))
             self.line(f"{guard}{self._place('Run', run)} = {{{{{listed}}}}};")
 

@@ -11,7 +11,7 @@ from effects.graph.primitives import PRODUCT_CHUNK
 
 # The estimates are for an H100, in cycles of one processor. They choose for every GPU: with a
 # device's own count of processors, the proof suite would miss some of its tilings.
-_PROCESSORS = 132
+PROCESSORS = 132
 _FMAS_A_CYCLE = 128
 _THREADS_TO_HIDE_LATENCY = 320
 _CHAINS_TO_HIDE_LATENCY = 10_240
@@ -55,7 +55,7 @@ class Tiling:
         return batch * -(-rows // self.rows) * -(-columns // self.columns)
 
     def cycles(self, tiles: int, inner: int, unpacking: float) -> float:
-        each = -(-tiles // _PROCESSORS)
+        each = -(-tiles // PROCESSORS)
         stages = -(-inner // self.depth)
         chains = self.rows * self.columns
         hidden = max(self.threads / _THREADS_TO_HIDE_LATENCY, chains / _CHAINS_TO_HIDE_LATENCY)

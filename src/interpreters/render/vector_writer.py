@@ -75,6 +75,8 @@ class VectorWriter(Writer):
         return self._either(index, copy, straight, self._each(f"{pointer}[{{}}]", index, copy))
 
     def _stored(self, store: k.Store, copy: int) -> str:
+        if isinstance(self.kernel.order, k.Rowwise) and self._lane not in store.index.leaves:
+            return super()._stored(store, copy)
         index, value, count = store.index, self.operand(store.register, copy), self._count(copy)
         dtype = self.kernel.buffers[store.buffer]
         if dtype is DType.BOOL:

@@ -111,11 +111,16 @@ class Writer:
             if register not in self._visible and self.kernel.sources[register] <= self._open:
                 self._write(register)
 
-    def store(self, guard: str = "") -> None:
+    def define(self, register: int, text: str) -> None:
+        """Give a register a value that the enclosing code has worked out."""
+        self.line(f"const auto {self.name(register)} = {text};")
+        self._visible.add(register)
+
+    def store(self, guard: str = "", stores: Sequence[k.Store] | None = None) -> None:
         """`guard` is a statement prefix, in which `{copy}` stands for the copy's number."""
         self.compute(self.kernel.stored_registers)
         for copy in range(self.copies):
-            for store in self.kernel.stores:
+            for store in self.kernel.stores if stores is None else stores:
                 self.line(guard.format(copy=copy) + self._stored(store, copy))
 
     def in_order(self, order: k.Running | k.Swept) -> None:
@@ -185,6 +190,8 @@ class Writer:
     @staticmethod
     def _applied(instruction: k.Instruction, namespace: str, operands: Sequence[str]) -> str:
         operation, dtype = instruction.operation, instruction.dtype
+        if operation == p.Convert(DType.F16):
+            return f"{namespace}::narrowed({operands[0]})"
         if isinstance(operation, p.Convert | p.Bitcast):
             function = f"{type(operation).__name__.lower()}<{c_type(dtype)}>"
             return f"{namespace}::{function}({operands[0]})"

@@ -11,7 +11,7 @@ from effects.graph import DType, Shape, Value, ops
 from effects.graph.primitives import EXACT_BOUND, ExactProduct
 from effects.graph.value import apply
 from spectralmc.checks.proof.case import Given
-from spectralmc.checks.proof.inputs import among_corners, floats, integers, patterns
+from spectralmc.checks.proof.inputs import among_corners, corners, floats, integers, patterns
 from spectralmc.checks.proof.orders import layouts
 
 _EACH_LAYOUT = "kk", "kx", "xk", "xx"
@@ -19,6 +19,9 @@ _EACH_LAYOUT = "kk", "kx", "xk", "xx"
 _SHAPES: list[tuple[tuple[int, int, int, int], int, tuple[str, ...]]] = [
     ((2, 72, 88, 584), 256, _EACH_LAYOUT),
     ((66, 232, 120, 136), 64, _EACH_LAYOUT),
+    ((2, 75, 45, 139), 64, _EACH_LAYOUT),
+    ((2, 1480, 1400, 200), 128, ("kk",)),
+    ((130, 40, 104, 72), 64, ("kk",)),
     ((1, 3, 203, 1100), 512, ("kk", "kx")),
     ((1, 2, 40, 200), 128, ("kx",)),
 ]
@@ -82,6 +85,42 @@ def _corner_scales(given: Given) -> Value:
     x = given(Array(DType.F16, np.where(np.isnan(scales.data).repeat(64, 2), anything, whole)))
     down = given(scales)
     return apply(ExactProduct(64), x, ops.transpose(x), down, ops.transpose(down))
+
+
+def rounded(x: Value) -> tuple[Value, Value]:
+    """Chunks along the last axis, as integers and scales, by two folds that are free of order."""
+    unit = ops.reduce_max(abs(x), -1, keepdims=True) / 64
+    coarse = (x / unit).astype(DType.I32)
+    squares = ops.reduce_sum(coarse * coarse, -1, keepdims=True)
+    scale = unit * ops.sqrt(squares.astype(DType.F32)) / 2048
+    return ops.round_even(x / scale).astype(DType.F16), scale
+
+
+def roundings(given: Given) -> dict[str, Value]:
+    """Folds and narrowing that become one pass over each chunk, however it lies in memory."""
+    results: dict[str, Value] = {}
+    for rows, inner, chunk in (37, 1024, 512), (132, 400, 256), (70, 80, 80), (67, 384, 192):
+        for name, x in layouts(
+            given, floats("rounded", DType.F32, (1, rows, inner), -9, 9)
+        ).items():
+            padded = ops.pad(x, [(0, 0), (0, 0), (0, -inner % chunk)])
+            whole, scales = rounded(ops.reshape(padded, (rows, -1, chunk)))
+            label = f"{rows} of {inner} in chunks of {chunk}, by {name}"
+            results |= {f"integers, {label}": whole, f"scales, {label}": scales}
+    x = given(floats("multiplied", DType.F32, (1, 72, 256)))
+    whole, scales = rounded(x * x - 1)
+    operands = whole, ops.transpose(whole), scales, ops.transpose(scales)
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
+    # Each float16, the tie above it, and that tie's neighbours.
+    near = halves[:, None] + np.array([0, 0xFFF, 0x1000, 0x1001], np.uint32)
+    near[np.isnan(halves.view(np.float32))] = 0x7FC0_1234  # NumPy's NaNs vary with the machine
+    tiny = floats("narrowed", DType.F32, (4096,), -27, -13)
+    return results | {
+        "rounded and multiplied": apply(ExactProduct(256), *operands),
+        "narrowed about ties": given(Array(DType.F32, near.view(np.float32))).astype(DType.F16),
+        "narrowed to subnormals": given(tiny).astype(DType.F16),
+        "narrowed corners": given(corners(DType.F32)).astype(DType.F16),
+    }
 
 
 def unusual_products(given: Given) -> dict[str, Value]:

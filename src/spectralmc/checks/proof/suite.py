@@ -40,6 +40,7 @@ CASES: Mapping[str, Case] = {
     "products-sparing": graph_case(orders.sparing_products),
     "products-exact": graph_case(exact_products.tiled_products),
     "products-exact-unusual": graph_case(exact_products.unusual_products),
+    "roundings": graph_case(exact_products.roundings),
     "state-in-place": movement.state_in_place(),
     **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
     "generators": graph_case(numerics.generators),
