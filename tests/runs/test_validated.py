@@ -11,9 +11,11 @@ import torch
 from make_run_fixture import BATCHES, HELD_OUT, fitting, loss_with_entries, validated
 from runs.runs_support import after_step, checkpoint, forge, receipt, validated_fit
 from training.fitting_support import failure_of, on_reference
+from typer.testing import CliRunner
 
 import spectralmc as smc
 from effects.arrays import Array, digest
+from spectralmc.cli import app
 from spectralmc.runs.encoding import tensor_bytes, tensors_in
 
 STEPS = 4
@@ -149,3 +151,14 @@ def test_a_change_is_refused_at_a_resume_and_named_by_diff(
     assert change in found.inputs[0]
     assert (found.step, found.metric, found.same) == (step, metric, False)
     assert (found.best[0], found.stopped_early[0]) == (trained.best.steps, True)
+
+
+def test_the_commands_tell_of_the_best_weights_and_the_metrics(whole, tmp_path):
+    trained, folder = whole
+    verified = CliRunner().invoke(app, ["verify", str(folder), "--files-only"])
+    assert verified.exit_code == 0 and f"best {trained.best.digest}" in verified.output
+    on_reference(variant(batches=HELD_OUT[:1])(tmp_path))
+    compared = CliRunner().invoke(app, ["diff", str(folder), str(tmp_path)])
+    assert compared.exit_code == 1
+    assert "The first metric to differ is val_loss, at step 0" in compared.output
+    assert f"A stopped early, after {STEPS} steps" in compared.output
