@@ -72,6 +72,7 @@ def test_a_unit_in_the_name_is_obeyed(read, name, scale):
         "# time,temp\n# units: min,degC",
         "time,temp\nmin,degC\ndouble,float",
         "# timestamps are in minutes\ntime,temp",
+        "time,temp\nin min,in K",
         "Time unit,min\ntime,temp",
     ],
 )
@@ -103,6 +104,21 @@ def test_an_unclear_unit_takes_the_option(read, head):
     assert read(text, "us").unwrap().times.tolist() == [0, 500]
 
 
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("# time [ms]  x [m]\n0.0 1\n0.5 2\n", MS // 2),
+        ("# t_us tx ty tz qx qy qz qw, as in TUM\n0.5 1 1 1 0 0 0 1\n", 500),
+        ("time,time_unit,x\n0.0,ms,1\n0.5,ms,2\n", MS // 2),
+        ("x-axis,1,2\nsecond,Volt,Volt\n0,1,2\n1,2,3\n", SECOND),
+        ("# t h x\n0.0 1 1\n0.5 2 2\n", SECOND // 2),
+        ("Time (min),30\n# sample time 10 ms\ntime,x,y\n0.0,1,1\n0.5,2,2\n", SECOND // 2),
+    ],
+)
+def test_other_places_for_a_unit_and_what_only_looks_like_one(read, text, last):
+    assert read(text).unwrap().times[-1] == last
+
+
 def test_a_spreadsheets_days_are_not_seconds(read):
     assert "spreadsheet's days" in str(read("Date,x\n45736.25,1\n45736.5,2\n").failure())
 
@@ -127,6 +143,9 @@ STAMPS = [{"sec": MOMENT // SECOND, "nanosec": part} for part in (0, 500 * MS)]
         "time x\n2025-03-20 08:15:00 1\n2025-03-20 08:15:00.5 2\n",
         "20/03/2025,08:15:00\ntime,x\n2025/03/20/08:15:00,1\n2025/03/20/08:15:00.5,2\n",
         "time\tx\ta\tb\tc\n20 Mar 2025 08:15:00\t1\tu\tv\tw\n20 Mar 2025 08:15:00.5\t2\tu\tv\tw\n",
+        "Date,Time,x\nyyyy-mm-dd,hh:mm:ss,V\n2025-03-20,08:15:00,1\n2025-03-20,08:15:00.5,2\n",
+        "TIMESTAMP,RECORD,x\nTS,RN,Volts\n,,Avg\n2025-03-20 08:15,a,1\n2025-03-20 08:15:00.5,a,2\n",
+        '"#","Date Time, GMT-05:00",x\na,03/20/25 03:15:00 AM,1\nb,03/20/25 03:15:00.5 AM,2\n',
         "stamp.sec,stamp.nanosec,x\n1742458500,0,1\n1742458500,500000000,2\n",
         {"time": ISO, "x": [1, 2]},
         {"x": [1, 2], "time": pa.array(ISO).dictionary_encode()},
@@ -244,3 +263,9 @@ def test_float32_stamps_in_parquet_pick_their_own_frame(tmp_path, method, target
     settings = "".join(f"[streams.{name}]\nmethod = '{method}'\n" for name in files)
     _, found = aligned(tmp_path, files, settings, **target)
     assert found["camera.x"] == found["exact.x"] == frames.tolist()
+
+
+def test_the_settings_give_the_order_of_day_and_month(tmp_path):
+    files = {"a": "date,x\n01/02/1970,1\n"}
+    _, found = aligned(tmp_path, files, "[streams.a]\ndate_order = 'mdy'", clock="a")
+    assert found["time_ns"] == [24 * HOUR]

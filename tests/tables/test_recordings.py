@@ -1,5 +1,7 @@
 """Tables whose column names are not known beforehand, and their time stamps."""
 
+from itertools import product
+
 import pytest
 
 from spectralmc.tables import parse_log
@@ -27,6 +29,10 @@ def read(text):
         ("t,x,y\ntypo,1,2\n1,2,3\n", ["t", "x", "y"], [2, 3]),
         ("Lab,bench,,\n#t,x,y,z\n0,1,2,3\n", ["t", "x", "y", "z"], [3]),
         ("sensor,t,x\nimu,0,1\nimu,1,2\n", ["sensor", "t", "x"], [2, 3]),
+        ("imu,0,1\nimu,1,2\n", ["column1", "column2", "column3"], [1, 2]),
+        ("20/03/2025,08:15:00\nt,x\n0,1\n1,2\n", ["t", "x"], [3, 4]),
+        ("20 March 2025\ntime (s)\tx\n0\t1\n", ["time (s)", "x"], [3]),
+        ("Rate,100\nsec,x\n0,1\n", ["sec", "x"], [3]),
         ("time,0,1\n0,1,2\n", ["time", "0", "1"], [2]),
         ("t;x\n0,5;100,5\n1,5;200,5\n", ["t", "x"], [2, 3]),
         ("t x\n0,5 1,5\n1,5 2,5\n", ["t", "x"], [2, 3]),
@@ -80,3 +86,14 @@ def test_other_columns_settle_an_ambiguous_stamp():
 def test_what_is_no_time_is_refused(cell):
     table = read(f"t,x\n1,1\n{cell},1\n").unwrap()
     assert "log, line 3, column t: " in str(table.nanoseconds(0, "s").failure())
+
+
+@pytest.mark.parametrize("title", ["", "Date,20/03/2025\n"])
+@pytest.mark.parametrize("header", ["", "a,t,x,y\n", "#a,t,x,y\n", "a,t,x,y\n-,ms,m,m\n"])
+def test_every_row_is_read_or_reported(title, header):
+    starts = list(product(["go", "", "#2", "7"], ["1,2", "inf,"]))
+    for rows in product(starts, starts, [("go", "1,2")]):
+        body = "".join(f"{label},{at}.5,{rest}\n" for at, (label, rest) in enumerate(rows))
+        table, above = read(title + header + body).unwrap(), (title + header).count("\n")
+        for line in range(above + 1, above + 4):
+            assert line in table.lines or f"line {line}" in " ".join(table.warnings)

@@ -21,7 +21,8 @@ Rows: TypeAlias = Sequence[tuple[int, Row]]
 
 _SECONDS = re.compile(r"[\[(]?([mnuµ]?s|sec|seconds)[\])]?")
 _UNIT = re.compile(rf"{_SECONDS.pattern}|\[.*\]|\(.*\)|-|m|mm|rad|deg|°|%|\w+/s\S*")
-_LABEL = re.compile(r"^\s*units?\b\W*", re.IGNORECASE)
+_LABEL = re.compile(r"^\s*(units?\b\W*|in )", re.IGNORECASE)
+_DATE_PATTERN = re.compile(r"\W*(yy|mm|dd|hh)[ymdhsftz0\W]{3,}", re.IGNORECASE)
 
 
 def first_of_data(rows: Sequence[Row]) -> int:
@@ -44,7 +45,8 @@ def first_of_data(rows: Sequence[Row]) -> int:
     usual = statistics.median_low([count for count in counts if count > 1] or [max(counts)])
     enough = [at for at, count in enumerate(counts) if count >= max(usual / 2, min(usual, 2))]
     named = (at for at, row in enumerate(rows) if not counts[at] and _names_time(row))
-    header = next(named, 0)
+    if (header := next(named, None)) is None:
+        return enough[0]
     below = next((at for at in enough if at > header), enough[0])
     # What is above a header is a title, unless it is shaped just as what is below.
     is_title = kinds[below] not in kinds[:header]
@@ -94,7 +96,8 @@ def _with_units(
     row = heads[likeliest]
     alike = [at for at in heads if at not in comments or len(heads[at]) == len(row)]
     before = [at for at in alike if at < likeliest and _fits(heads[at], first)]
-    before = [at for at in before if _may_be_names(heads[at])]
+    if len(set(row)) == len(row):  # else it is no header itself, as `second,Volt,Volt` is not
+        before = [at for at in before if _may_be_names(heads[at])]
     if likeliest not in comments:
         before = [at for at in before if at not in comments or _names_time(heads[at])]
     after = [at for at in alike if at > likeliest]
@@ -104,8 +107,11 @@ def _with_units(
         return before[-1], likeliest, max([likeliest, *further])
     if after and _are_units(heads[after[0]], row, False):
         return likeliest, after[0], after[0]
-    if len(before) > 1 and not _names_time(row) and _times_unit(*map(heads.get, before[:-3:-1])):
-        return before[-2], before[-1], likeliest
+    # A row of types may follow that of units.
+    if len(before) > 1 and not _names_time(row):
+        names, units = before[-2:]
+        if _times_unit(heads[units], heads[names]):
+            return names, units, likeliest
     is_above = before and _times_unit(heads[before[-1]], row) and not _names_time(heads[before[-1]])
     return likeliest, before[-1] if is_above else 0, likeliest
 
@@ -122,10 +128,11 @@ def _are_units(row: Row, header: Row, by_elimination: bool) -> bool:
     return not _names_time(row) and (_times_unit(row, header) or (is_nameless and names_clock))
 
 
-def _times_unit(row: Row | None, header: Row | None) -> bool:
+def _times_unit(row: Row, header: Row) -> bool:
     """Whether the row has a unit of time in the header's column of times."""
-    at = time_position(header or []) or 0
-    return bool(row and at < len(row) and is_time_unit(_LABEL.sub("", row[at])))
+    at = time_position(header) or 0
+    cell = _LABEL.sub("", row[at]) if at < len(row) else ""
+    return bool(is_time_unit(cell) or _DATE_PATTERN.fullmatch(cell))
 
 
 def _names_time(row: Row) -> bool:

@@ -6,6 +6,7 @@ This reads recordings: CSV, and text with `#` comments and spaces between cells,
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from attrs import evolve
 from returns.result import Failure, Success
@@ -16,7 +17,7 @@ from spectralmc.tables.comments import Sorter, comments_in, uncommented
 from spectralmc.tables.headers import Rows, first_of_data, layout_of
 from spectralmc.tables.moments import is_moment
 from spectralmc.tables.numbers import NO_NUMBER
-from spectralmc.tables.omissions import is_number, is_value, warning
+from spectralmc.tables.omissions import is_number, is_value, resembles, warning
 from spectralmc.tables.records import MOST_TITLE_ROWS, Row, first_rows, table_of
 from spectralmc.tables.table import Table
 from spectralmc.tables.text import encoding_of, opened, opening
@@ -36,10 +37,11 @@ def parse_log(data: bytes, source: str) -> Outcome[Table, InvalidInput]:
     if isinstance(encoding, Failure):
         return encoding
     lines = opening(data, encoding.unwrap())
-    # Every row's label may start with `#`.
-    if not (
-        sampled := _sample(lines, _DELIMITERS, True) or _sample(lines, _DELIMITERS[:-1], False)
-    ):
+    sampled = _sample(lines, _DELIMITERS, has_comments=True)
+    if not _has_samples(sampled):  # every row's label may start with `#`
+        labelled = _sample(lines, _DELIMITERS[:-1], has_comments=False)
+        sampled = labelled if _has_samples(labelled) else sampled
+    if sampled is None:
         return Failure(InvalidInput(source, "it has no row with a time and a value"))
     delimiter, rows = sampled
     start = first_of_data([row for _, row in rows])
@@ -54,11 +56,21 @@ def parse_log(data: bytes, source: str) -> Outcome[Table, InvalidInput]:
         return read
     table = read.unwrap()
     warnings = [*table.warnings, *sorter.warnings(source)]
-    if any(map(is_value, table.header)) and not any(map(may_be_time, table.header)):
-        doubt = "taken for the header, though it has numbers as a row does"
-        warnings += warning(source, [layout.header_line], doubt)
-    titles = [*table.titles, *(row for _, row in comments)]
+    told = {*sorter.left_out, *(line for line, row in layout.titles if resembles(row, first))}
+    heads = [each for each in sorted([*rows[:start], *comments]) if each[0] <= layout.header_line]
+    doubtful = takewhile(lambda each: _may_be_row(each[1], first), reversed(heads))
+    doubt = "taken for the header or a title, though it has numbers as a row does"
+    warnings += warning(source, sorted({line for line, _ in doubtful} - told), doubt)
+    titles = [*table.titles, *(row for _, row in comments if row != layout.header)]
     return Success(evolve(table, titles=titles, warnings=warnings))
+
+
+def _may_be_row(row: Row, first: Row) -> bool:
+    return len(row) == len(first) and any(map(is_value, row)) and not any(map(may_be_time, row))
+
+
+def _has_samples(sampled: tuple[str, Rows] | None) -> bool:
+    return sampled is not None and any(sum(map(is_value, row)) > 1 for _, row in sampled[1])
 
 
 def _sample(lines: Sequence[str], delimiters: str, has_comments: bool) -> tuple[str, Rows] | None:

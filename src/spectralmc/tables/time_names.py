@@ -15,7 +15,7 @@ _SECONDS = (
 _PLAINLY = re.compile(rf"(ts?|(date)?time|(time_?)?stamp)(_?[\[(]?({_SECONDS})[\])]?)?")
 _PERHAPS = re.compile(rf".*(time|stamp|date|clock).*|ts?(_.*)?|{_SECONDS}")
 _PROBABLY = re.compile(
-    "ts?|(date ?|elapsed |local |utc )?time( of| utc| local)?|(time ?|(.* )?header )?stamp"
+    "ts?|(date ?|elapsed |local |utc )?time( of| utc| gmt| local)?|(time ?|(.* )?header )?stamp"
     "|elapsed|date|(uhr)?zeit|datum|temps|tiempo|fecha|hora|tijd"
 )
 """Once the unit is taken off."""

@@ -47,6 +47,11 @@ _IN_A_TITLE = re.compile(
     rf"\b(time|(time ?)?stamps?)( (is |are )?(given )?in| units?( is)?\W*) ?\b(?P<unit>{_ANY})\b"
     r"(?! ?\w)"
 )
+_LISTED_FIRST = re.compile(
+    r"^\W*((columns?|format|fields)\W*)?(ts?|time|(time ?)?stamp|elapsed) ?(?=[\[(]|[mun]s\b)"
+    rf"[\[(]?(?P<unit>{_ANY})\b(?!\W*[0-9])"
+)
+"""A comment that lists the columns, with too many words to be their header."""
 
 
 @final
@@ -96,8 +101,9 @@ def unit_in_cell(cell: str) -> StatedUnit | None:
 
 
 def unit_in_titles(titles: Iterable[str]) -> StatedUnit | None:
-    """As in `timestamps are in microseconds` and `Time unit: ms`."""
-    found = [match for title in titles for match in _IN_A_TITLE.finditer(words_of(title))]
+    """As in `timestamps are in microseconds`, `Time unit: ms` and `time [ms] x [m]`."""
+    texts, patterns = list(map(words_of, titles)), (_IN_A_TITLE, _LISTED_FIRST)
+    found = [match for text in texts for pattern in patterns for match in pattern.finditer(text)]
     return _only("; ".join(each[0] for each in found), {_unit_of(each["unit"]) for each in found})
 
 

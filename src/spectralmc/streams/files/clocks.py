@@ -23,7 +23,13 @@ from spectralmc.tables.moments import moment_of
 from spectralmc.tables.numbers import readings
 from spectralmc.tables.stamps import NANOSECONDS_IN
 from spectralmc.tables.time_names import is_probably_time, may_be_time
-from spectralmc.tables.time_units import StatedUnit, unit_in_cell, unit_in_name, unit_in_titles
+from spectralmc.tables.time_units import (
+    StatedUnit,
+    unit_in_cell,
+    unit_in_name,
+    unit_in_titles,
+    words_of,
+)
 
 _UNITS = ", ".join(NANOSECONDS_IN)
 _WHOLE_SECONDS = re.compile(r"(|.*[\W_])(secs?|seconds)", re.IGNORECASE)
@@ -101,14 +107,24 @@ def _unit(
 
 def _stated(file: Columns, column: int) -> StatedUnit | None:
     name, own = file.names[column], file.own_unit(column)
-    found = [each for each in (unit_in_name(name), unit_in_cell(file.unit_cell(column))) if each]
+    cells = [file.unit_cell(column), *_units_by_row(file)]
+    found = [each for each in (unit_in_name(name), *map(unit_in_cell, cells)) if each]
     definite = [each for each in found if each.unit != "unclear"]
     if own and (not file.holds_numbers(column) or all(e.unit != "unsupported" for e in found)):
         # TUM's format gives way to a comment that says otherwise.
         return (own == "s" and unit_in_titles(file.titles)) or StatedUnit(name, own)
     if len({each.unit for each in definite}) > 1:
-        return StatedUnit(" over ".join(each.text for each in definite), "unclear")
+        return StatedUnit(" and ".join(each.text for each in definite), "unclear")
     return next(iter(definite), None) or unit_in_titles(file.titles) or next(iter(found), None)
+
+
+def _units_by_row(file: Columns) -> list[str]:
+    """The first few distinct cells of a column `time_unit`."""
+    named = [
+        at for at, name in enumerate(file.names) if re.fullmatch("time units?", words_of(name))
+    ]
+    texts = file.text(named[0]) if named else None
+    return sorted(set(texts.texts(0)))[: len(NANOSECONDS_IN)] if texts else []
 
 
 def _dates_and_times(file: Columns, column: int) -> tuple[list[int], Table] | None:
