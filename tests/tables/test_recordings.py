@@ -88,7 +88,7 @@ def test_what_is_no_time_is_refused(cell):
     assert "log, line 3, column t: " in str(table.nanoseconds(0, "s").failure())
 
 
-@pytest.mark.parametrize("title", ["", "Date,20/03/2025\n"])
+@pytest.mark.parametrize("title", ["", "20 March 2025\n"])
 @pytest.mark.parametrize("header", ["", "a,t,x,y\n", "#a,t,x,y\n", "a,t,x,y\n-,ms,m,m\n"])
 def test_every_row_is_read_or_reported(title, header):
     starts = list(product(["go", "", "#2", "7"], ["1,2", "inf,"]))
