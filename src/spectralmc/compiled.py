@@ -262,7 +262,7 @@ class Compiled(Generic[P, R]):
             self._groups.clear()
             guards.restart()
         tensors, saved = saved_tensors(self._function), self._saved
-        if saved is None or not saved.weights.are(tensors) or saved.weights.retyped():
+        if saved is None or not saved.weights.are(tensors) or not _still_typed([saved]):
             self._graphs.clear()
             self._groups.clear()
             saved = self._saved = _Group(Weights(tensors))

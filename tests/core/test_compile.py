@@ -221,6 +221,16 @@ def test_a_changed_module_is_followed(change, through_closure, session):
     assert not torch.equal(assert_as_called(forward, function, X), before)
 
 
+def test_new_values_are_seen_beside_a_replaced_tensor(session):
+    model = mlp()
+    model.extra = torch.ones(1)
+    forward = smc.compile(model, session)
+    smc.unwrap(forward(X))
+    optimised(model)
+    model.extra = torch.zeros(1)
+    assert_as_called(forward, model, X)
+
+
 def test_statistics_that_pytorch_has_updated_are_followed(session):
     model = nn.BatchNorm1d(4).eval()
     for function in model, lambda x: model(x):

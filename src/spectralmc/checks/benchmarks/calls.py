@@ -22,7 +22,7 @@ from spectralmc.checks.benchmarks.peers import Mode, Step, compiled_if, seconds_
 from spectralmc.checks.benchmarks.results import Benchmark, Measurement, Targets, Timing
 from spectralmc.compiled import compile
 from spectralmc.profiling import cached_modules, metering
-from spectralmc.session import unwrap
+from spectralmc.session import Session, unwrap
 
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Tensor, ...]]
 
@@ -105,9 +105,10 @@ def _growth(device: Device, others: bool) -> Measurement:
     function, (given,) = _mlp()
     where = torch_device(device)
     argument, held = given.to(where), []
-    with compile(function, device) as rehearsal:
-        unwrap(rehearsal(argument))  # what a first capture imports would swamp the figure
-    with compile(function, device) as forward:
+    with Session(device) as session, compile(function, session) as forward:
+        # Opening the device, and what a first capture imports, would swamp the figure.
+        rehearsal = compile(function, session)
+        unwrap(rehearsal(argument))
 
         def ours(_: int) -> Any:
             return unwrap(forward(argument))
