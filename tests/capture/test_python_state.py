@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import random
+import threading
 import time
 import types
 from random import random as bare_random
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from capture.oracle import failure_of, on_reference
+from scipy import stats
 from torch import nn
 
 import spectralmc as smc
@@ -83,6 +85,16 @@ def in_class(use):
     return Schedule.factor
 
 
+def in_thread(use):
+    local = threading.local()
+
+    def factor():
+        local.steps = getattr(local, "steps", 0) + 1
+        return use(local.steps)
+
+    return factor
+
+
 def in_length(use):
     log = []
     return lambda: log.append("step") or use(len(log))
@@ -100,6 +112,7 @@ KEEPERS = [
     in_entry(lambda: np.zeros(1)),
     in_attribute,
     in_class,
+    in_thread,
     in_length,
     in_count,
 ]
@@ -155,6 +168,7 @@ def own(generator, draw):
     "factor",
     [
         lambda: np.random.beta(1, 1),
+        lambda: stats.norm.rvs(),
         lambda: 1 + (random.random() < 1e-5),
         lambda: 1 + (bare_random() > 0.9999),
         lambda: 1 + (0.4 < random.uniform(0, 1) < 0.45),
@@ -170,7 +184,9 @@ def own(generator, draw):
     ],
 )
 def test_a_draw_that_can_matter_is_refused_with_its_line(factor):
-    assert f"the draw at {__file__}" in str(failure_of(scaled_by(factor)))
+    failure = failure_of(scaled_by(factor))
+    assert failure.subject.startswith("the draw at")
+    assert __file__ in str(failure)
 
 
 @pytest.mark.parametrize(
@@ -267,6 +283,7 @@ def test_a_log_is_left_as_one_call_leaves_it_and_may_read_the_loss_now_and_then(
 
 def test_code_without_state_runs_once(capsys):
     def loss(y, _):
+        time.sleep(0)
         print("traced")
         return y[0].sum()
 

@@ -48,15 +48,14 @@ def test_a_capture_and_a_thread_that_draws_leave_each_other_alone(elsewhere):
 
     model, seen = nn.Linear(2, 8), []
     seed_all()
-    expected = [(draw_all(), settings()) for _ in range(2)]
+    expected = [(draw_all(), settings())]
     seed_all()
 
     def look():
         seen.append((draw_all(), settings()))
 
-    # Through a built-in, so that the step itself reaches none of that thread's state.
-    beside = training({0: lambda: elsewhere(look)}.get(0))
-    assert seen[0] == expected[0]
+    beside = training(lambda: elsewhere(look))
+    assert seen == expected
     assert beside == training(lambda: None) == training(lambda: elsewhere(seed_all))
 
 

@@ -92,6 +92,7 @@ class DefaultType:
     @contextmanager
     def followed(self) -> Iterator[None]:
         """The captured code itself may set it."""
+        self._expected = torch.get_default_dtype()
 
         def set_here(original: Callable[[torch.dtype], None], dtype: torch.dtype) -> None:
             original(dtype)

@@ -27,7 +27,7 @@ from interpreters.capture.structure import Replacement
 from interpreters.capture.tracing import recording
 from interpreters.isolation.reachability import global_aliases
 from interpreters.isolation.routing import substituted
-from interpreters.isolation.sources import NUMPY, PYTHON, routed_sources, state_of
+from interpreters.isolation.sources import NUMPY, PYTHON, routed_sources, state_of, watch_globals
 from interpreters.refusal import Refusal
 
 M = TypeVar("M")
@@ -143,15 +143,13 @@ def _without_other_generators(factory: object) -> Iterator[None]:
     """What NumPy's and Python's global generators give depends on whatever ran before."""
     python, numpy = random.Random(0), np.random.RandomState(0)
     python.random(), numpy.random()  # so that seeding with 0 is a change
-    before = state_of(python, numpy)
+    before, moved = state_of(python, numpy), watch_globals()
     with (
         routed_sources(global_aliases(factory)),
         substituted([(PYTHON, python), (NUMPY, numpy)]),
     ):
         yield
-    for name, state in state_of(python, numpy).items():
-        if state != before[name]:
-            reason = (
-                f"it uses the global generator of {name}: draw with torch, which follows the seed"
-            )
-            raise Refusal(InvalidInput("the factory", reason))
+    drew = [name for name, state in state_of(python, numpy).items() if state != before[name]]
+    for name in drew or moved():  # the latter by an alias that was not found
+        reason = f"it uses the global generator of {name}: draw with torch, which follows the seed"
+        raise Refusal(InvalidInput("the factory", reason))

@@ -7,7 +7,7 @@ import functools
 import itertools
 import random
 from collections.abc import Callable
-from typing import Any, NoReturn, final
+from typing import Any, NoReturn, SupportsIndex, final
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from interpreters.capture.varying import LATER, Trial, is_number
 from interpreters.isolation.sources import GENERATORS
 
 _SEEDING = frozenset({"seed", "setstate", "set_state"})
-_LOOKING = frozenset({"getstate", "get_state", "__deepcopy__", "__reduce_ex__"})
+_LOOKING = frozenset({"getstate", "get_state", "__deepcopy__"})
 _SAMPLES = 256
 _EXTREME_WORDS = 0x00801102, 0x125D8AB1
 """A Mersenne twister whose state is full of one of these gives 2⁸ or its complement, 624 times."""
@@ -32,6 +32,9 @@ class Watched:
     def __getattr__(self, name: str) -> Any:
         self._uses.append(self._label)
         return getattr(self._source, name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._source.__reduce_ex__(protocol)
 
 
 def stand_in_for(source: Any, label: str, trial: Trial) -> object:
@@ -54,6 +57,9 @@ class _Generator:
         if self._is_seeded or name in _LOOKING or not callable(found):
             return found
         return functools.partial(self._draw, name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._own.__reduce_ex__(protocol)
 
     @functools.cached_property
     def _own(self) -> Any:

@@ -27,7 +27,7 @@ from interpreters.isolation.places import Place
 from interpreters.isolation.reachability import Reach
 from interpreters.isolation.routing import overridden, substituted
 from interpreters.isolation.snapshot import Assigned, Change, Refilled, Snapshot, elements_of
-from interpreters.isolation.sources import NUMPY, PYTHON, routed_sources
+from interpreters.isolation.sources import NUMPY, PYTHON, routed_sources, watch_globals
 from interpreters.refusal import Refusal
 
 _MOST_TRACES = 48
@@ -52,6 +52,7 @@ class FirstCall:
         self._reach = Reach(*roots)
         self._before = Snapshot(self._reach)
         self._uses: list[str] = []
+        self._moved = watch_globals()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -61,7 +62,7 @@ class FirstCall:
     def check(self, again: Again, first: Trace, *, left_tensors: bool) -> None:
         """If a later call would differ, this undoes the first and raises `Refusal`."""
         changes = _relevant(self._before.changes())
-        if changes or self._uses or left_tensors or self._reach.asks_the_system:
+        if changes or self._uses or left_tensors or self._reach.asks_the_system or self._moved():
             try:
                 _LaterCalls(again, first, Reach(*self._roots), changes).check()
             except Refusal:
@@ -108,13 +109,15 @@ class _LaterCalls:
 
     def _examine(self, plan: Plan, position: int) -> None:
         """What a trial with followed numbers finds is confirmed with plain ones, or forgotten."""
-        followed = Trial(plan, position, following=True)
+        followed, moved = Trial(plan, position, following=True), watch_globals()
         if self._difference(followed) is not None:
             trial = Trial(plan, position, following=False)
             if (difference := self._difference(trial)) is not None:
                 asked = plan.calls[position]
                 self._refuse([asked] if asked else followed.causes + trial.causes, difference)
             plan.include_a_spread(None)
+        for name in moved():  # by an alias that was not found
+            plan.include_a_spread(f"the global generator of {name}")
         for change, _ in self._growing:
             if isinstance(change.old, np.ndarray):
                 plan.include_a_spread(change.label)

@@ -6,8 +6,11 @@ of modules, classes and the user's own objects, it follows only those that the c
 
 from __future__ import annotations
 
+import dis
 import functools
+import re
 import sys
+import threading
 import types
 import weakref
 from collections import defaultdict, deque
@@ -27,9 +30,12 @@ _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "effects", "interprete
 _RECORDS = frozenset({"argparse", "collections", "functools", "types"})
 """The standard library's other objects, such as files, loggers and queues, are left alone."""
 _CALLED_BY_LIBRARIES = frozenset({"forward", "backward", "setup_context", "step", "get_lr"})
-_NOT_CALLED = frozenset({"__init_subclass__", "__repr__", "__setstate__", "__del__"})
-_CLOCKS = frozenset({"time", "datetime", "secrets", "uuid"})
-_ENTROPY = frozenset({"urandom", "default_rng", "Random", "RandomState", "SystemRandom"})
+_NOT_CALLED = frozenset({"__init__", "__init_subclass__", "__repr__", "__setstate__", "__del__"})
+_ASKING = re.compile(
+    r"(time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|uuid[14]|urandom|token_\w+"
+    r"|randbelow|randbits|default_rng|(System)?Random(State)?"
+)
+"""Functions that read a clock or the system's entropy."""
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _HOLDERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -75,6 +81,7 @@ class Reach:
         self._names = set(_CALLED_BY_LIBRARIES)
         self._waiting: defaultdict[str, list[tuple[Any, str]]] = defaultdict(list)
         self._globals: dict[int, set[str]] = {}
+        self._classes: set[int] = set()
         self._seen: dict[int, object] = {}
         self._pending: deque[tuple[Any, Place | None, str]] = deque(
             (root, None, "an argument") for root in roots
@@ -100,13 +107,19 @@ class Reach:
             if _package(vars(node).get("__name__")) not in _LIBRARIES:
                 self._by_name(vars(node), "the global {}")
         elif issubclass(kind, type):
-            if _package(node.__module__) not in _LIBRARIES:
-                self._by_name(node, f"the attribute {{}} of {node.__name__}")
-                self._follow(node.__bases__, None, label)
+            self._class(node)
+            for base in node.__mro__:
+                self._enter(Place(base, "__init__"), label)
         else:
             self._contents(node, place, label)
             self._fields(node)
         self._seen[id(node)] = node
+
+    def _class(self, kind: type) -> None:
+        for base in () if id(kind) in self._classes else kind.__mro__:
+            if id(base) not in self._classes and _package(base.__module__) not in _LIBRARIES:
+                self._by_name(base, f"the attribute {{}} of {base.__name__}")
+            self._classes.add(id(base))
 
     def _contents(self, node: Any, place: Place | None, label: str) -> None:
         kind = type(node)
@@ -135,12 +148,14 @@ class Reach:
     def _fields(self, node: object) -> None:
         has_dict, slots, for_libraries = _layout(type(node))  # type: ignore[arg-type]
         label = f"the attribute {{}} of {type(node).__name__}"
-        self._follow([type(node)], None, label)
+        self._class(type(node))
         if slots:
             self.namespaces.append(Namespace(node, slots, label))
             for name in slots:
                 self._enter(Place(node, name), label.format(name))
-        if has_dict:
+        if issubclass(type(node), threading.local):
+            self._whole(vars(node), label)
+        elif has_dict:
             fields = object.__getattribute__(node, "__dict__")
             (self._whole if for_libraries else self._by_name)(fields, label)
 
@@ -161,9 +176,9 @@ class Reach:
         if "-packages" not in code.co_filename:
             for constant in code.co_consts:
                 self._note_keys(constant if type(constant) in (tuple, frozenset) else [constant])
-            held = (function.__globals__.get(name) for name in names)
-            origins = {each.__module__ for each in held if type(each) in (type, type(len))}
-            self.asks_the_system |= bool((names | origins) & _CLOCKS or names & _ENTROPY)
+            self.asks_the_system |= _asks_the_system(code, function.__globals__)
+            imported = _operands(code, "IMPORT_NAME")
+            self._follow([sys.modules.get(name) for name in imported], None, "")
         if id(function.__globals__) not in self._globals:
             keys = self._globals[id(function.__globals__)] = set()
             self.namespaces.append(Namespace(function.__globals__, keys, "the global {}"))
@@ -171,7 +186,7 @@ class Reach:
         for name in sorted(names - known):
             known.add(name)
             self._enter(Place(function.__globals__, name), f"the global {name}")
-        for name in sorted(names - self._names):
+        for name in sorted(names - self._names - _NOT_CALLED):
             self._names.add(name)
             for owner, label in self._waiting.pop(name, ()):
                 self._enter(Place(owner, name), label.replace("{}", name))
@@ -225,6 +240,22 @@ def _layout(kind: type) -> tuple[bool, tuple[str, ...], bool]:
     ]
     for_libraries = any(each in _LIBRARIES - {"abc", "typing"} for each in packages)
     return bool(kind.__dictoffset__), tuple(slots), for_libraries
+
+
+def _asks_the_system(code: types.CodeType, namespace: dict[str, object]) -> bool:
+    """`time.time()` does, and `time.sleep(1)` does not."""
+    if not any(map(_ASKING.fullmatch, _names_in(code))):
+        return False
+    called = [name for name in _operands(code, "LOAD_GLOBAL") if callable(namespace.get(name))]
+    named = _operands(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+    return any(map(_ASKING.fullmatch, (*called, *named)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _operands(code: types.CodeType, *instructions: str) -> tuple[str, ...]:
+    own = [each.argval for each in dis.get_instructions(code) if each.opname in instructions]
+    nested = [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return *own, *(name for each in nested for name in _operands(each, *instructions))
 
 
 @functools.lru_cache(maxsize=4096)

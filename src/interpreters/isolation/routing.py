@@ -52,7 +52,9 @@ class Router:
         object.__setattr__(self, "route", (shared, method))
 
     def __getattribute__(self, name: str) -> Any:
-        return getattr(_destination(self), name)
+        shared, method = object.__getattribute__(self, "route")
+        is_kind = name == "__class__" and not method  # what `isinstance` asks
+        return getattr(shared if is_kind else _destination(self), name)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(_destination(self), name, value)

@@ -10,7 +10,7 @@ import itertools
 import pickle
 import random
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, final
 
@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from interpreters.isolation.places import Place
-from interpreters.isolation.routing import Router, current, routed
+from interpreters.isolation.routing import Router, current, is_alone, routed
 
 PYTHON: random.Random = vars(random)["_inst"]
 NUMPY: np.random.RandomState = vars(np.random.mtrand)["_rand"]
@@ -93,8 +93,8 @@ class _Torch(types.ModuleType):
 def routed_torch_generator() -> Iterator[None]:
     """Inside, `substituted` works on seeding, saving and restoring. Draws go straight to C++."""
     with (
+        routed([Place(each, "__class__") for each in (torch, torch.random)], lambda _: _Torch),
         routed([Place(vars(torch.random), "default_generator")], Router),
-        routed([Place(torch, "__class__")], lambda _: _Torch),
     ):
         yield
 
@@ -102,3 +102,14 @@ def routed_torch_generator() -> Iterator[None]:
 def state_of(python: random.Random, numpy: np.random.RandomState) -> dict[str, object]:
     """By the name of the module. The values can be compared."""
     return {"random": python.getstate(), "numpy.random": pickle.dumps(numpy.get_state(False))}
+
+
+def watch_globals() -> Callable[[], list[str]]:
+    """Gives a way to ask which have moved since. Beside another thread, nothing can be told."""
+    before = state_of(PYTHON, NUMPY) if is_alone() else {}
+
+    def moved() -> list[str]:
+        after = state_of(PYTHON, NUMPY) if before and is_alone() else before
+        return [name for name in before if after[name] != before[name]]
+
+    return moved
