@@ -1,6 +1,7 @@
 """State that Python keeps is refused if it would change a later step, and is harmless otherwise."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -85,6 +86,21 @@ def in_class(use):
     return Schedule.factor
 
 
+def in_record(use):
+    @dataclasses.dataclass(frozen=True)
+    class Progress:
+        counts: tuple
+
+    progress = Progress((0, "steps"))
+
+    def factor():
+        nonlocal progress
+        progress = Progress((progress.counts[0] + 1, "steps"))
+        return use(progress.counts[0])
+
+    return factor
+
+
 def in_thread(use):
     local = threading.local()
 
@@ -112,6 +128,7 @@ KEEPERS = [
     in_entry(lambda: np.zeros(1)),
     in_attribute,
     in_class,
+    in_record,
     in_thread,
     in_length,
     in_count,
@@ -233,9 +250,9 @@ def cached():
     cache = {"size": 0}
 
     def factor():
-        if cache["size"] != 4:
-            cache.update(size=4, ones=torch.ones(cache["size"] + 4).sum() / 4)
-        return 1 if cache["ones"] == torch.ones(cache["size"]).mean() else 2
+        if cache["size"] < 4:
+            cache.update(size=4, ramp=torch.arange(4))
+        return 1 if cache["ramp"][:4].sum() == 6 else 2
 
     return factor
 
@@ -279,6 +296,34 @@ def test_a_log_is_left_as_one_call_leaves_it_and_may_read_the_loss_now_and_then(
 
     on_reference(smc.fit(nn.Linear(1, 1), loss, [(X, X)] * 2, smc.SGD()))
     assert (len(log), calls) == (1, [1])
+
+
+def test_a_model_may_count_its_calls_unless_it_saves_the_count():
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return super().forward(x)
+
+    class Saving(Counting):
+        def get_extra_state(self):
+            return self.calls
+
+    on_reference(smc.fit(Counting(1, 1), nn.MSELoss(), [(X, X)], smc.SGD()))
+    saving = smc.fit(Saving(1, 1), nn.MSELoss(), [(X, X)], smc.SGD())
+    assert "the attribute calls" in str(failure_of(saving))
+
+
+def test_a_record_that_a_batch_of_another_shape_would_raise_is_refused():
+    class Longest(nn.Linear):
+        def forward(self, x):
+            self.longest = max(self.longest, len(x))
+            return super().forward(x) / self.longest
+
+    model = Longest(1, 1)
+    model.longest = 0
+    assert "attribute longest" in str(failure_of(smc.fit(model, nn.MSELoss(), [(X, X)], smc.SGD())))
 
 
 def test_code_without_state_runs_once(capsys):

@@ -59,7 +59,7 @@ class _Generator:
         return functools.partial(self._draw, name)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._own.__reduce_ex__(protocol)
+        return self._source.__reduce_ex__(protocol)
 
     @functools.cached_property
     def _own(self) -> Any:

@@ -30,6 +30,8 @@ from interpreters.capture.tracing import recording
 from interpreters.isolation.routing import overridden
 from interpreters.refusal import Refusal
 
+_GIVEN_ONCE = "parameter/", "buffer/", "constant/"
+
 
 def capture(effect: Capture, *, with_origins: bool) -> Captured:
     if not callable(effect.function):
@@ -71,9 +73,11 @@ class _Tracer:
             if state and (effect.repeated or effect.gradients or written):
                 if not self._types and (types := module.conversions()):
                     return self._converted(first, types)
-                self._check_repeatable(first, state, written)
+                self._check_repeatable(first, captured.graph, state, written)
         if state and effect.gradients:
-            repeatability.check_nothing_else_changes(recorder, replaced)
+            repeatability.check_nothing_else_changes(
+                recorder, [f"{name}, outside the model" for name in replaced]
+            )
         return captured
 
     def _trace(self, *, is_later: bool = False) -> Trace:
@@ -151,17 +155,17 @@ class _Tracer:
             raise Refusal(InvalidInput(next(iter(types)), reason))
         return captured
 
-    def _check_repeatable(self, first: Trace, state: FirstCall, written: set[str]) -> None:
+    def _check_repeatable(
+        self, first: Trace, graph: Graph, state: FirstCall, written: set[str]
+    ) -> None:
         module, recorder = self._module, self._recorder
-        trained = {
-            n.replace("gradient/", "parameter/", 1)
-            for n in first.outputs
-            if n.startswith("gradient/")
-        }
-        graph = Graph.of(first.outputs)
+        trained = {f"parameter/{name}" for name in module.trainable if self._effect.gradients}
+        if not first.outputs.keys() <= graph.output_types.keys():
+            graph = Graph.of(first.outputs)
         if self._effect.gradients:
             repeatability.check_distinct(module.trainable)
-            repeatability.check_nothing_else_changes(recorder)
+            saved = [f"the attribute {name}" for name in module.changed_extra_state()]
+            repeatability.check_nothing_else_changes(recorder, saved)
         repeatability.check_carried(graph, recorder, (written | trained) & module.state.keys())
         self._changing = written | trained
         self._end_call()
@@ -170,9 +174,7 @@ class _Tracer:
 
     def _end_call(self) -> None:
         def changes(name: str) -> bool:
-            return name in self._changing or not name.startswith(
-                ("parameter/", "buffer/", "constant/")
-            )
+            return name in self._changing or not name.startswith(_GIVEN_ONCE)
 
         self._module.rewind()
         self._recorder.end_call(changes)

@@ -23,7 +23,7 @@ from effects.errors import InvalidInput
 from interpreters.capture.draws import Watched, stand_in_for
 from interpreters.capture.traces import Comparison, Trace
 from interpreters.capture.varying import LATER, Plan, Trial, is_number, plain
-from interpreters.isolation.places import Place
+from interpreters.isolation.places import Part, Place
 from interpreters.isolation.reachability import Reach
 from interpreters.isolation.routing import overridden, substituted
 from interpreters.isolation.snapshot import Assigned, Change, Refilled, Snapshot, elements_of
@@ -74,7 +74,7 @@ class FirstCall:
 @frozen(eq=False)
 class _Counter:
     label: str
-    place: Place
+    place: Place | Part
     second: Any
     step: Any
 
@@ -95,6 +95,23 @@ class _LaterCalls:
         self._has_guessed = False
 
     def check(self) -> None:
+        numbers = {x.identity for x in self._changes if is_number(x.old)}
+        suspected = {key: each for key, each in self._counters.items() if key in numbers}
+        self._follow_counters()
+        # Beside a tensor, a number that has settled is the size of a cache.
+        if not any(isinstance(getattr(each, "new", None), torch.Tensor) for each in self._changes):
+            self._raise_records({k: x for k, x in suspected.items() if k not in self._counters})
+
+    def _raise_records(self, settled: dict[Hashable, _Counter]) -> None:
+        """A number such as the greatest length so far is raised by a batch of another shape."""
+        self._counters = {
+            key: evolve(each, second=2 * each.second + 1) for key, each in settled.items()
+        }
+        trial = Trial(Plan(()), 0, following=False)
+        if settled and (difference := self._difference(trial)) is not None:
+            self._refuse([each.label for each in settled.values()], difference)
+
+    def _follow_counters(self) -> None:
         plan, done = Plan(self._reach.keys), 0
         for _ in range(_MOST_TRACES):
             assumed = set(self._counters.values())
@@ -210,9 +227,9 @@ class _LaterCalls:
 
 
 def _relevant(changes: Sequence[Change]) -> list[Change]:
-    return [
-        each for each in changes if not (isinstance(each, Assigned) and _is_torchs(each.place.key))
-    ]
+    assigned = [x for x in changes if isinstance(x, Assigned) and not _is_torchs(x.place.key)]
+    parts = [part for each in assigned for part in each.in_detail()]
+    return [*parts, *(each for each in changes if isinstance(each, Refilled))]
 
 
 def _is_torchs(key: object) -> bool:

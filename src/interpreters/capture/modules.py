@@ -85,6 +85,19 @@ class TracedModule:
             if (new := part_type(tensor)) != old and new.shape == old.shape
         }
 
+    def changed_extra_state(self) -> list[str]:
+        """The numbers that the copy has changed in modules that may save them."""
+        copies = dict(self.copy.named_modules())
+        return [
+            f"{path}.{name}".lstrip(".")
+            for path, module in self._original.named_modules()
+            if type(module).get_extra_state is not torch.nn.Module.get_extra_state
+            and path in copies
+            for name, value in vars(copies[path]).items()
+            if isinstance(value, int | float) and name != "training"
+            if repr(vars(module).get(name)) != repr(value)
+        ]
+
     def saved(self) -> dict[str, Any]:
         """The `state_dict`, with a slot in the place of each tensor."""
         saved = self._original.state_dict(keep_vars=True)

@@ -26,9 +26,9 @@ def check_carried(graph: Graph, recorder: Recorder, changing: Collection[str]) -
         raise Refusal(InvalidInput(subject, reason))
 
 
-def check_nothing_else_changes(recorder: Recorder, replaced: Sequence[str] = ()) -> None:
-    """Training gives back only the model. `replaced` names buffers of other modules."""
-    changing = [f"{name}, outside the model" for name in replaced] + [
+def check_nothing_else_changes(recorder: Recorder, others: Sequence[str]) -> None:
+    """Training gives back only the model's tensors. `others` is what else is known to change."""
+    changing = [*others] + [
         f"a {array.type} tensor outside the model"
         for array, stand_in in recorder.constants.values()
         if stand_in._version

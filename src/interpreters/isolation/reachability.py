@@ -36,6 +36,7 @@ _ASKING = re.compile(
     r"|randbelow|randbits|default_rng|(System)?Random(State)?"
 )
 """Functions that read a clock or the system's entropy."""
+_MEASURES = frozenset({"len", "sum", "count"})
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _HOLDERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -75,7 +76,7 @@ class Reach:
         self.asks_the_system = False
         """Whether the user's own code may read a clock or the system's entropy."""
         self.measured: set[str] = set()
-        """The names in the functions that call `len`."""
+        """The names in the functions that call `len` or the like."""
         self.keys: set[int] = set()
         """The integers that are keys of dicts or members of sets."""
         self._names = set(_CALLED_BY_LIBRARIES)
@@ -172,7 +173,9 @@ class Reach:
             self._enter(Place(function, defaults), f"a default argument of {function.__name__}")
         self._by_name(vars(function), f"the attribute {{}} of {function.__name__}")
         names = _names_in(code)
-        self.measured |= {*names, *code.co_freevars, *code.co_varnames} if "len" in names else set()
+        self.measured |= (
+            {*names, *code.co_freevars, *code.co_varnames} if names & _MEASURES else set()
+        )
         if "-packages" not in code.co_filename:
             for constant in code.co_consts:
                 self._note_keys(constant if type(constant) in (tuple, frozenset) else [constant])

@@ -10,7 +10,7 @@ from typing import Any, final
 import numpy as np
 from attrs import frozen
 
-from interpreters.isolation.places import ABSENT, Place
+from interpreters.isolation.places import ABSENT, Part, Place, parts_of
 from interpreters.isolation.reachability import Namespace, Reach
 from interpreters.isolation.routing import Router
 
@@ -21,7 +21,7 @@ class Assigned:
     """A place that holds another object."""
 
     label: str
-    place: Place
+    place: Place | Part
     old: Any
     new: Any
 
@@ -31,6 +31,17 @@ class Assigned:
 
     def undo(self) -> None:
         self.place.set(self.old)
+
+    def in_detail(self, depth: int = 3) -> Iterator[Assigned]:
+        """Itself, or if one record has replaced another, the parts that differ."""
+        old, new = parts_of(self.old), parts_of(self.new)
+        if not old or not depth or old.keys() != new.keys():
+            yield self
+            return
+        for key in old:
+            if _differ(old[key], new[key]):
+                part = Assigned(self.label, Part(self.place, key), old[key], new[key])
+                yield from part.in_detail(depth - 1)
 
 
 @final
