@@ -134,7 +134,7 @@ def test_a_group_may_have_a_schedule_of_the_users_own():
         (lambda n: 1 if n < 3 else 0.1, "test_optimisers.py"),
         (lambda n: math.cos(n), "test_optimisers.py"),
         (lambda n: n * torch.rand(()), "draws random numbers"),
-        (lambda n, calls=itertools.count(): n * next(calls), "changes from"),  # noqa: B008
+        (lambda n, calls=itertools.count(): n * next(calls), "a later call differs"),  # noqa: B008
         (lambda n: n * HALVES, "one real number"),
         (lambda n: None, "one real number"),
     ],

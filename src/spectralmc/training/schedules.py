@@ -67,11 +67,7 @@ def _captured(
         return schedule if then is schedule.then else evolve(schedule, then=then)
     if not isinstance(schedule, Lambda):
         return schedule
-    graph = yield from _factor(schedule.function, definitions)
-    if graph.digest != (yield from _factor(schedule.function, definitions)).digest:
-        reason = "it changes from call to call: make it a function of the step alone"
-        yield from fail(InvalidInput("the schedule", reason))
-    return CapturedSchedule(graph)
+    return CapturedSchedule((yield from _factor(schedule.function, definitions)))
 
 
 @program
