@@ -4,8 +4,16 @@ import numpy as np
 
 import spectralmc as smc
 from effects.arrays import Array
+from effects.contracts.ieee_1 import IEEE_1
 from effects.graph import Graph, ops
+from effects.graph.contract import Contract
+from effects.graph.operations import MatrixProduct
 from spectralmc.graphs import evaluate
+
+DOUBLING = Contract(
+    "doubling", {**IEEE_1.expansions, MatrixProduct: lambda _, *x: [2 * ops.matmul(*x)]}
+)
+"""A contract whose results cannot be mistaken for ieee-1's."""
 
 
 def as_array(data):

@@ -284,3 +284,11 @@ def test_the_demo_runs_anywhere_and_reports_its_errors(device, tmp_path, monkeyp
     errors = [100 * abs(row["price"] - row["published"]) for row in report["prices"]]
     assert report["max_error_bp"] == pytest.approx(max(errors))
     assert (report["step"], len(errors), list(tmp_path.iterdir())) == (5, 11, [])
+
+
+def test_numerics_names_the_contract_and_an_unknown_one_is_refused(run_file, tmp_path):
+    words = "train", run_file, "--device", "reference", "--stop-after", 0, "--out"
+    refused = spectralmc(*words, tmp_path / "other", "--numerics", "ieee-2")
+    assert_refused(refused, "no contract 'ieee-2', only ieee-1", tmp_path)
+    as_json(*words, tmp_path / "run", "--numerics", "ieee-1")
+    assert receipt(tmp_path / "run")["contract"] == "ieee-1"

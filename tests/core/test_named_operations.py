@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_same_bytes, computed
+from support import DOUBLING, assert_same_bytes, computed
 from torch import nn
 
 import spectralmc as smc
@@ -12,15 +12,12 @@ from effects.contracts.choice import CONTRACT_IN_FORCE, under
 from effects.contracts.ieee_1 import IEEE_1
 from effects.graph import DType, Graph, ops
 from effects.graph import operations as o
-from effects.graph.contract import Contract, Named
+from effects.graph.contract import Named
 from effects.graph.plain import from_plain, to_plain
 from effects.layers import paging
 from effects.numerics import exponential, functions
 from interpreters.compiler.replacements import REPLACEMENTS
 
-DOUBLING = Contract(
-    "doubling", {**IEEE_1.expansions, o.MatrixProduct: lambda _, a, b: [2 * ops.matmul(a, b)]}
-)
 ONES = torch.ones(2, 2)
 
 

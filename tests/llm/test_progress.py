@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from support import DOUBLING
 from typer.testing import CliRunner
 
+from effects.contracts.choice import CONTRACTS
 from spectralmc.cli import app
 
 KEPT = (
@@ -16,7 +19,11 @@ KEPT = (
 )
 
 
-def test_the_progress_of_format_1_resumes(copy, tmp_path):
+@pytest.mark.parametrize(("numerics", "resumed"), [("ieee-1", 1), (DOUBLING.name, 0)])
+def test_the_progress_of_format_1_resumes_under_its_own_contract(
+    copy, tmp_path, monkeypatch, numerics, resumed
+):
+    monkeypatch.setitem(CONTRACTS, DOUBLING.name, DOUBLING)
     tensors = {
         name: (torch.arange(each.numel()) % 7 / 8).reshape(each.shape).to(each.dtype)
         for name, each in load_file(copy / "model.safetensors").items()
@@ -26,5 +33,8 @@ def test_the_progress_of_format_1_resumes(copy, tmp_path):
     (tmp_path / "out.progress").mkdir()
     (tmp_path / "out.progress" / "finished").write_bytes(KEPT)
     words = ["batch", copy, tmp_path / "in", "--out", tmp_path / "out", "--device", "reference"]
+    words += ["--numerics", numerics]
     result = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
-    assert json.loads(result.stdout)["resumed"] == 1
+    assert json.loads(result.stdout)["resumed"] == resumed
+    answer = json.loads((tmp_path / "out").read_text())
+    assert (answer["log_probabilities"][0] == -7.719077110290527) == bool(resumed)

@@ -3,9 +3,10 @@ from collections import Counter
 import pytest
 from attrs import evolve
 from pricing_support import SMALL, random_contracts
-from support import assert_same_bytes
+from support import DOUBLING, assert_same_bytes
 
 import spectralmc as smc
+from effects.contracts.choice import under
 from spectralmc import pricing
 
 SHORT = pricing.train(SMALL, stop_after=3)
@@ -22,6 +23,10 @@ def test_the_reference_agrees_on_weights_losses_and_prices(run, short):
     assert_same_bytes(short.losses, reference.losses)
     prices = pricing.price(short, random_contracts(SMALL, 50))
     assert_same_bytes(run(prices), smc.unwrap(smc.run(prices, smc.Reference())))
+
+
+def test_the_pricer_keeps_its_contract_under_another(run, short):
+    assert run(under(DOUBLING, SHORT)).digest == short.digest
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -8,29 +8,23 @@ import pytest
 import torch
 from make_run_fixture import BATCHES, HELD_OUT, fitting, validated
 from runs.runs_support import checkpoint, forge, receipt
+from support import DOUBLING
 from training.fitting_support import failure_of, on_reference
 
 import spectralmc as smc
 from effects.contracts.choice import CONTRACTS
-from effects.contracts.ieee_1 import IEEE_1
-from effects.graph import operations, ops
-from effects.graph.contract import Contract
 
-TRIPLING = Contract(
-    "tripling",
-    {**IEEE_1.expansions, operations.MatrixProduct: lambda _, a, b: [3 * ops.matmul(a, b)]},
-)
 RELEASED = Path(__file__).with_name("format-1") / "fit"
 
 
 @pytest.fixture(autouse=True)
 def known(monkeypatch):
-    monkeypatch.setitem(CONTRACTS, TRIPLING.name, TRIPLING)
+    monkeypatch.setitem(CONTRACTS, DOUBLING.name, DOUBLING)
 
 
 def test_it_is_recorded_resumed_and_replayed(tmp_path, monkeypatch):
     def training(**options):
-        return on_reference(smc.using("tripling", validated(**options)))
+        return on_reference(smc.using("doubling", validated(**options)))
 
     keeping = smc.Checkpoints(tmp_path, resume=True)
     training(stop_after=1, checkpoints=keeping)
@@ -43,34 +37,34 @@ def test_it_is_recorded_resumed_and_replayed(tmp_path, monkeypatch):
         trained.state_dict.values(),
         map(torch.cat, zip(*HELD_OUT, strict=True)),
     )
-    wanted = (3 * x @ weight.T + bias - y).square().mean().item()
+    wanted = (2 * x @ weight.T + bias - y).square().mean().item()
     assert trained.validations[-1]["val_loss"] == pytest.approx(wanted, rel=1e-5)
     stored = json.loads((checkpoint(tmp_path, 2) / "checkpoint.json").read_text())
     found = on_reference(smc.verify(tmp_path, BATCHES, validation=HELD_OUT))
     names = {trained.contract, stored["contract"], receipt(tmp_path)["contract"], found.contract}
-    assert (found.ok, names, plain.contract) == (True, {"tripling"}, "ieee-1")
+    assert (found.ok, names, plain.contract) == (True, {"doubling"}, "ieee-1")
 
     refusal = failure_of(validated(checkpoints=keeping))
-    assert "the contract was tripling and is ieee-1" in str(refusal)
-    assert "contract was tripling, and this run's is ieee-1" in str(
+    assert "the contract was doubling and is ieee-1" in str(refusal)
+    assert "contract was doubling, and this run's is ieee-1" in str(
         failure_of(validated(start=trained))
     )
     assert (
         on_reference(smc.diff(RELEASED, tmp_path)).inputs[0]
-        == "the contract was ieee-1 and is tripling"
+        == "the contract was ieee-1 and is doubling"
     )
-    monkeypatch.delitem(CONTRACTS, "tripling")
-    assert "contract is 'tripling'" in str(failure_of(smc.verify(tmp_path, replay=False)))
+    monkeypatch.delitem(CONTRACTS, "doubling")
+    assert "contract is 'doubling'" in str(failure_of(smc.verify(tmp_path, replay=False)))
 
 
 def test_a_released_folder_stays_under_the_first_contract(tmp_path):
-    found = on_reference(smc.using("tripling", smc.verify(RELEASED, BATCHES)))
+    found = on_reference(smc.using("doubling", smc.verify(RELEASED, BATCHES)))
     assert (found.ok, found.contract) == (True, "ieee-1")
     folder = shutil.copytree(RELEASED, tmp_path / "run")
-    resuming = smc.using("tripling", fitting(checkpoints=smc.Checkpoints(folder, resume=True)))
-    assert "the contract was ieee-1 and is tripling" in str(failure_of(resuming))
+    resuming = smc.using("doubling", fitting(checkpoints=smc.Checkpoints(folder, resume=True)))
+    assert "the contract was ieee-1 and is doubling" in str(failure_of(resuming))
     forge(
-        checkpoint(folder, 3) / "checkpoint.json", lambda record: record.update(contract="tripling")
+        checkpoint(folder, 3) / "checkpoint.json", lambda record: record.update(contract="doubling")
     )
     (damage,) = on_reference(smc.verify(folder, replay=False)).damage
     assert "not of the contract" in str(damage)

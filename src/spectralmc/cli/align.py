@@ -10,11 +10,7 @@ import typer
 from attrs import asdict
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
 )
 from spectralmc.cli.output import Report
 from spectralmc.units import aligned, counted, duration
@@ -64,16 +60,14 @@ def align(
         Path | None,
         typer.Option(metavar="FILE", help="Draw intervals and gaps, as a .png, .svg or .pdf."),
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Resample recordings of sensors onto one clock."""
     from spectralmc.cli.computing import computed
     from spectralmc.streams.files.job import Job, align_files
 
-    chosen = chosen_device(device, threads, instruction_set)
+    chosen = execution.device
     job = Job(
         paths=files,
         out=out,
@@ -84,7 +78,7 @@ def align(
         settings=settings,
         plot=plot,
     )
-    done = computed(align_files(job), chosen, require_gpu)
+    done = computed(align_files(job), execution)
     return Report(
         f"{aligned(_HEADER, list(map(_cells, done.streams)), text_columns=2)}\n\n"
         f"Aligned {counted(done.rows, 'row')} of {done.columns:,} columns "

@@ -11,27 +11,17 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.llm_options import (
-    MAX_TOKENS,
     BatchSizeOption,
     ChatOption,
-    DateOption,
-    MaxTokensOption,
     ModelArgument,
-    SamplingSeedOption,
+    SamplingOptions,
     SystemOption,
-    TemperatureOption,
-    TopKOption,
-    TopPOption,
-    VariableOption,
+    TemplateOptions,
     chosen_defaults,
     wants_json,
 )
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
 )
 from spectralmc.cli.output import Report, Status
 from spectralmc.cli.status_line import StatusLine
@@ -45,40 +35,23 @@ def batch(
         Path, typer.Option("--out", metavar="OUT", help="For one answer a line, in IN's format.")
     ],
     batch_size: BatchSizeOption = None,
-    max_tokens: MaxTokensOption = MAX_TOKENS,
-    temperature: TemperatureOption = 0.0,
-    top_p: TopPOption = 1.0,
-    top_k: TopKOption = 0,
-    seed: SamplingSeedOption = 0,
+    *,
+    sampling: SamplingOptions,
     templated: ChatOption = False,
     system: SystemOption = None,
-    date: DateOption = None,
-    variable: VariableOption = None,
+    template: TemplateOptions,
     digests: Annotated[
         bool, typer.Option("--digests", help="Put each request's digest in the JSON Lines output.")
     ] = False,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    execution: Execution,
 ) -> Report:
     """Answer a file of requests. If it is stopped, the same command goes on from there."""
     from spectralmc.cli.computing import computed
     from spectralmc.llm import Completion
     from spectralmc.llm.batch.runner import batch_file_into
 
-    chosen = chosen_device(device, threads, instruction_set)
-    defaults = chosen_defaults(
-        templated,
-        system,
-        date,
-        variable,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        seed=seed,
-    )
+    chosen = execution.device
+    defaults = chosen_defaults(template, sampling, templated, system)
     with _progress() as on_progress:
         answering = batch_file_into(
             model,
@@ -90,7 +63,7 @@ def batch(
             write_digests=digests,
             on_progress=on_progress,
         )
-        done = computed(answering, chosen, require_gpu)
+        done = computed(answering, execution)
     answers = [each if isinstance(each, Completion) else None for each in done.results]
     errors = [
         {"line": line.number, "error": str(each)}

@@ -9,11 +9,7 @@ import typer
 
 from effects.devices import Device, Reference
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSet,
-    InstructionSetOption,
-    ThreadsOption,
-    chosen_device,
+    Hardware,
 )
 from spectralmc.cli.output import Report, Status, refuse
 from spectralmc.units import aligned
@@ -32,13 +28,12 @@ def bench(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="Only the benchmarks whose names start so."),
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
+    *,
+    hardware: Hardware,
     all_peers: AllPeersOption = False,
 ) -> Report:
     """Time each workload beside stock PyTorch."""
-    chosen = timed_device(device, threads, instruction_set)
+    chosen = timed_device(hardware)
     from spectralmc.checks.benchmarks import tables
 
     results = benchmarked(names or [], chosen, all_peers)
@@ -55,10 +50,8 @@ def bench(
     )
 
 
-def timed_device(
-    name: str | None, threads: int | None, instruction_set: InstructionSet | None
-) -> Device:
-    device = chosen_device(name, threads, instruction_set)
+def timed_device(hardware: Hardware) -> Device:
+    device = hardware.chosen()
     if isinstance(device, Reference):
         refuse("--device", "the reference interpreter defines results, and is too slow to time")
     from effects.program import pure

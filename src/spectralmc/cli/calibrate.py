@@ -9,14 +9,11 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
+    RunFolderArgument,
 )
 from spectralmc.cli.output import Report
-from spectralmc.cli.price import RunFolderArgument, pricers_report
+from spectralmc.cli.price import pricers_report
 from spectralmc.units import aligned
 
 
@@ -35,18 +32,16 @@ def calibrate(
         datetime | None,
         typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The day of the quotes."),
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Fit a trained pricer's parameters to quoted options."""
     from spectralmc.cli.computing import computed
     from spectralmc.pricing.calibration.files import calibrate_file
 
-    chosen = chosen_device(device, threads, instruction_set)
+    chosen = execution.device
     fitting = calibrate_file(run_folder, chain, date.date() if date else None, out)
-    fit = computed(fitting, chosen, require_gpu)
+    fit = computed(fitting, execution)
     quotes, expiries = len(fit.quotes["dropped"]), fit.by_expiry()
     fitted = quotes - sum(fit.dropped.values())
     formats = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from effects.devices import Device
-from effects.interpreter import AnyEffect, Interpreter
+from effects.contracts.choice import using
+from effects.interpreter import AnyEffect, Interpreter, Wrapper
 from effects.process import ReportProgress
-from effects.program import Action, Reply
-from spectralmc.cli.options import chosen_policy
+from effects.program import Action, Outcome, Reply
+from spectralmc.cli.options import Execution
 from spectralmc.cli.status_line import StatusLine
 from spectralmc.session import run, unwrap
 
@@ -17,7 +17,14 @@ T = TypeVar("T")
 QUIET_SECONDS = 3
 
 
-def computed(action: Action[T, object], device: Device, require_gpu: bool) -> T:
+def outcome_of(
+    action: Action[T, object], execution: Execution, *wrappers: Wrapper
+) -> Outcome[T, object]:
+    chosen = using(execution.numerics, action)
+    return run(chosen, execution.device, policy=execution.policy, wrappers=wrappers)
+
+
+def computed(action: Action[T, object], execution: Execution) -> T:
     """Its value, with any progress that it reports shown. A failure raises `Failed`."""
     line = StatusLine(QUIET_SECONDS)
 
@@ -30,6 +37,6 @@ def computed(action: Action[T, object], device: Device, require_gpu: bool) -> T:
         return perform
 
     try:
-        return unwrap(run(action, device, policy=chosen_policy(require_gpu), wrappers=[showing]))
+        return unwrap(outcome_of(action, execution, showing))
     finally:
         line.end()

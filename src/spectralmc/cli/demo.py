@@ -8,12 +8,8 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    SeedOption,
-    StopAfterOption,
-    ThreadsOption,
+    Execution,
+    RunOverrides,
 )
 from spectralmc.cli.output import Report
 from spectralmc.cli.price import pricers_report
@@ -24,12 +20,8 @@ BASIS_POINTS = 10_000
 
 
 def demo(
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    seed: SeedOption = None,
-    stop_after: StopAfterOption = None,
-    require_gpu: RequireGpuOption = False,
+    execution: Execution,
+    overrides: RunOverrides,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run folder.")] = None,
 ) -> Report:
     """Train a Heston pricer, and set its prices beside published ones."""
@@ -39,7 +31,7 @@ def demo(
     from spectralmc.session import unwrap
 
     run_file, published = EXAMPLES / "heston-quick.toml", EXAMPLES / "heston-published.csv"
-    plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
+    plan = planned(run_file, execution, overrides)
     pricer = plan.run(plan.training(Checkpoints(out) if out else None))
     priced = plan.run(price_file(pricer, published))
 

@@ -9,14 +9,11 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
+    RunFolderArgument,
 )
 from spectralmc.cli.output import Report, refuse
-from spectralmc.cli.price import RunFolderArgument, pricers_report
+from spectralmc.cli.price import pricers_report
 from spectralmc.units import counted
 
 
@@ -32,22 +29,20 @@ def distribution(
         float | None,
         typer.Option(metavar="P", help="Of the lower tail: 0.01 gives the underlying's 99% VaR."),
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Give the underlying's moments, density, quantiles, value at risk and expected shortfall."""
     from spectralmc.cli.computing import computed
     from spectralmc.pricing.valuation.distributions import LEAST_PROBABILITY
     from spectralmc.pricing.valuation.files import answer_into, distribution_file
 
-    chosen = chosen_device(device, threads, instruction_set)
+    chosen = execution.device
     if probability is not None and not LEAST_PROBABILITY <= probability <= 1 - LEAST_PROBABILITY:
         refuse("--probability", f"{probability} is not between 0 and 1: write 1% as 0.01")
     question = functools.partial(distribution_file, path=points, probability=probability)
     describing = answer_into(out, run_folder, question)
-    described = computed(describing, chosen, require_gpu)
+    described = computed(describing, execution)
     rows = len(described.table)
     subject = "the underlying" + "'s average" * (described.pricer.settings.payoff == "asian")
     whose = f"value_at_risk and expected_shortfall are for one unit of {subject}, not an option\n"

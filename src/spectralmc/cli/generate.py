@@ -11,28 +11,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spectralmc.cli.llm_options import (
-    MAX_TOKENS,
     ChatOption,
-    DateOption,
-    MaxTokensOption,
     ModelArgument,
-    SamplingSeedOption,
+    SamplingOptions,
     SystemOption,
-    TemperatureOption,
-    TopKOption,
-    TopPOption,
-    VariableOption,
+    TemplateOptions,
     chosen_defaults,
     show,
     wants_json,
 )
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
-    chosen_policy,
+    Execution,
 )
 from spectralmc.cli.output import Report, Status, complain, refuse
 
@@ -47,22 +36,15 @@ def generate(
     prompt_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The prompt, from a file.")
     ] = None,
-    max_tokens: MaxTokensOption = MAX_TOKENS,
-    temperature: TemperatureOption = 0.0,
-    top_p: TopPOption = 1.0,
-    top_k: TopKOption = 0,
-    seed: SamplingSeedOption = 0,
+    *,
+    sampling: SamplingOptions,
     templated: ChatOption = False,
     system: SystemOption = None,
-    date: DateOption = None,
-    variable: VariableOption = None,
+    template: TemplateOptions,
     logits: Annotated[
         Path | None, typer.Option(metavar="FILE.npy", help="For each token's row of logits.")
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    execution: Execution,
 ) -> Report:
     """Continue a prompt with a language model, showing the text as it comes."""
     import numpy as np
@@ -74,19 +56,9 @@ def generate(
     from spectralmc.llm.readers import read_text
     from spectralmc.session import run, unwrap
 
-    chosen = chosen_device(device, threads, instruction_set)
-    defaults = chosen_defaults(
-        templated,
-        system,
-        date,
-        variable,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        seed=seed,
-    )
-    if (date or variable) and not defaults.templated:
+    chosen = execution.device
+    defaults = chosen_defaults(template, sampling, templated, system)
+    if (template.date or template.variable) and not defaults.templated:
         refuse("--date and --variable", "they are for the chat template: add --chat")
     if prompt is None and prompt_file is not None:
         prompt = unwrap(run(read_text(prompt_file), chosen))
@@ -102,12 +74,12 @@ def generate(
         logits=logits is not None,
         on_text=None if wants_json(context) else show,
     )
-    completion = computed(generating, chosen, require_gpu)
+    completion = computed(generating, execution)
     if logits is not None and completion.logits is not None:
         np.save(saved := io.BytesIO(), completion.logits)
         unwrap(run(WriteFile(logits, saved.getvalue()), chosen))
     if not wants_json(context):
-        _conclude(completion, max_tokens)
+        _conclude(completion, sampling.max_tokens)
         typer.echo(f"digest {completion.digest}", err=True)
     fields = {"prompt_tokens": completion.prompt_tokens, "device": str(chosen)}
     return Report("", completion_fields(completion) | fields)
@@ -116,47 +88,31 @@ def generate(
 def chat(
     context: typer.Context,
     model: ModelArgument,
-    max_tokens: MaxTokensOption = MAX_TOKENS,
-    temperature: TemperatureOption = 0.0,
-    top_p: TopPOption = 1.0,
-    top_k: TopKOption = 0,
-    seed: SamplingSeedOption = 0,
+    *,
+    sampling: SamplingOptions,
     system: SystemOption = None,
-    date: DateOption = None,
-    variable: VariableOption = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    template: TemplateOptions,
+    execution: Execution,
 ) -> Report:
     """Talk to a language model. Each line of standard input is a message; Ctrl-D ends."""
     from returns.result import Failure
 
     from spectralmc import llm
+    from spectralmc.cli.computing import outcome_of
     from spectralmc.llm.batch.files import completion_fields
     from spectralmc.llm.scheduling.jobs import joined_digest
     from spectralmc.llm.tasks.generation import load_for_chat
-    from spectralmc.session import run, unwrap
+    from spectralmc.session import unwrap
 
-    chosen, policy = chosen_device(device, threads, instruction_set), chosen_policy(require_gpu)
-    defaults = chosen_defaults(
-        True,
-        system,
-        date,
-        variable,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        seed=seed,
-    )
-    loaded = unwrap(run(load_for_chat(model), chosen, policy=policy))
+    chosen = execution.device
+    defaults = chosen_defaults(template, sampling, templated=True, system=system)
+    loaded = unwrap(outcome_of(load_for_chat(model), execution))
     on_text = None if wants_json(context) else show
     last: llm.Turn | llm.Chat = defaults.chat
     answers, status, refusal = [], Status.DONE, {}
     for message in _messages():
         turn = llm.chat(loaded, message, last, defaults.sampling, digest=True, on_text=on_text)
-        outcome = run(turn, chosen, policy=policy)
+        outcome = outcome_of(turn, execution)
         if isinstance(outcome, Failure):
             error = complain(outcome.failure())
             if sys.stdin.isatty():
@@ -166,7 +122,7 @@ def chat(
         last = outcome.unwrap()
         answers.append(last.completion)
         if on_text:
-            _conclude(last.completion, max_tokens)
+            _conclude(last.completion, sampling.max_tokens)
     digest = joined_digest([answer.digest for answer in answers])
     if on_text:
         typer.echo(f"digest {digest}", err=True)

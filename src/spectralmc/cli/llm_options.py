@@ -5,53 +5,24 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias, final
 
 import typer
+from attrs import asdict, frozen
 
 from spectralmc.cli.output import refuse
 
 if TYPE_CHECKING:
     from spectralmc.llm.batch.files import Defaults
 
-MAX_TOKENS = 512
-
 ModelArgument: TypeAlias = Annotated[
     str, typer.Argument(metavar="MODEL", help="A Hugging Face folder, or owner/model[@revision].")
-]
-MaxTokensOption: TypeAlias = Annotated[
-    int, typer.Option("--max-tokens", metavar="N", help="The most to generate for a request.")
-]
-TemperatureOption: TypeAlias = Annotated[
-    float, typer.Option("--temperature", metavar="T", help="0 takes the likeliest token.")
-]
-TopPOption: TypeAlias = Annotated[
-    float, typer.Option("--top-p", metavar="P", help="Sample from the likeliest that add up to P.")
-]
-TopKOption: TypeAlias = Annotated[
-    int, typer.Option("--top-k", metavar="K", help="Sample from the K likeliest; 0 is all.")
-]
-SamplingSeedOption: TypeAlias = Annotated[
-    int, typer.Option("--seed", metavar="N", help="With the prompt, it decides what is sampled.")
 ]
 ChatOption: TypeAlias = Annotated[
     bool, typer.Option("--chat", help="Put a prompt in the chat template, as a user's message.")
 ]
 SystemOption: TypeAlias = Annotated[
     str | None, typer.Option("--system", metavar="TEXT", help="A system message for the chat.")
-]
-DateOption: TypeAlias = Annotated[
-    str | None,
-    typer.Option(
-        "--date", metavar="YYYY-MM-DD", help="The chat template's today; else 2025-01-01."
-    ),
-]
-VariableOption: TypeAlias = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--variable", metavar="NAME=VALUE", help="For the chat template: JSON, or else plain text."
-    ),
 ]
 BatchSizeOption: TypeAlias = Annotated[
     int | None,
@@ -65,12 +36,44 @@ BatchSizeOption: TypeAlias = Annotated[
 ]
 
 
+@final
+@frozen
+class SamplingOptions:
+    max_tokens: Annotated[
+        int, typer.Option(metavar="N", help="The most to generate for a request.")
+    ] = 512
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="0 takes the likeliest token.")
+    ] = 0.0
+    top_p: Annotated[
+        float, typer.Option(metavar="P", help="Sample from the likeliest that add up to P.")
+    ] = 1.0
+    top_k: Annotated[
+        int, typer.Option(metavar="K", help="Sample from the K likeliest; 0 is all.")
+    ] = 0
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="With the prompt, it decides what is sampled.")
+    ] = 0
+
+
+@final
+@frozen
+class TemplateOptions:
+    date: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM-DD", help="The chat template's today; else 2025-01-01."),
+    ] = None
+    variable: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="For the chat template: JSON, or else plain text."),
+    ] = None
+
+
 def chosen_defaults(
+    template: TemplateOptions,
+    sampling: SamplingOptions | None = None,
     templated: bool = False,
     system: str | None = None,
-    date: str | None = None,
-    variables: Sequence[str] | None = None,
-    **sampling: float,
 ) -> Defaults:
     from spectralmc.llm.batch.files import Defaults, date_of
     from spectralmc.llm.readers import checked
@@ -78,10 +81,11 @@ def chosen_defaults(
     from spectralmc.llm.text.chat import DEFAULT_DATE, Chat
     from spectralmc.session import unwrap
 
-    asked = Sampling(**sampling)  # type: ignore[arg-type]
+    asked = Sampling(**asdict(sampling)) if sampling else Sampling()
     settings = unwrap(checked("the options", lambda: plain_sampling(asked)))
+    date = template.date
     today = DEFAULT_DATE if date is None else unwrap(checked("--date", lambda: date_of(date)))
-    chat = Chat(date=today, variables=dict(map(_variable, variables or ())))
+    chat = Chat(date=today, variables=dict(map(_variable, template.variable or ())))
     if system is None:
         return Defaults(settings, chat, templated)
     return Defaults(settings, chat.followed_by("system", system), templated=True)

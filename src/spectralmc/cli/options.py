@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Annotated, TypeAlias
+from pathlib import Path
+from typing import Annotated, TypeAlias, final
 
 import typer
-from attrs import evolve
+from attrs import evolve, frozen
 
 from effects.devices import (
     MOST_THREADS,
@@ -17,6 +18,7 @@ from effects.devices import (
     GpuRequired,
     parse_device,
 )
+from effects.graph.contract import FIRST_CONTRACT
 from spectralmc.cli.output import refuse
 
 DEVICE_NAMES = "cpu, cuda[:N], rocm[:N] or reference"
@@ -29,48 +31,78 @@ class InstructionSet(StrEnum):
     PORTABLE = "portable"
 
 
-DeviceOption: TypeAlias = Annotated[
-    str | None, typer.Option("--device", metavar="DEVICE", help=f"{DEVICE_NAMES}.")
+RunFolderArgument: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="DIR", help="What `train` made.")
 ]
-ThreadsOption: TypeAlias = Annotated[
-    int | None,
-    typer.Option(
-        "--threads", metavar="N", min=1, max=MOST_THREADS, help="CPU threads; by default all cores."
-    ),
-]
-InstructionSetOption: TypeAlias = Annotated[
-    InstructionSet | None,
-    typer.Option("--instruction-set", help="For the CPU; by default the best that it has."),
+ContractsArgument: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="CONTRACTS.csv", help="One option a row.")
 ]
 RequireGpuOption: TypeAlias = Annotated[
     bool, typer.Option("--require-gpu", help="Refuse to train, simulate or infer on the CPU.")
 ]
-SeedOption: TypeAlias = Annotated[
-    int | None,
-    typer.Option("--seed", metavar="N", help="Replaces the run file's seed."),
-]
-StopAfterOption: TypeAlias = Annotated[
-    int | None,
-    typer.Option(
-        "--stop-after", metavar="STEP", min=0, help="End early, on the schedule of the whole run."
-    ),
-]
 
 
-def chosen_device(
-    name: str | None, threads: int | None = None, instruction_set: InstructionSet | None = None
-) -> Device:
-    """`threads` and `instruction_set` apply to the CPU, and change no result."""
-    if name is None:
-        refuse("--device", f"no device is named, and none is ever guessed: give {DEVICE_NAMES}")
-    device = parse_device(name, threads)
-    if device is None:
-        refuse("--device", f"{name!r} is not {DEVICE_NAMES}")
-    if instruction_set is None:
-        return device
-    if not isinstance(device, Cpu):
-        refuse("--instruction-set", f"this is for the cpu, and the device is {device}")
-    return evolve(device, instruction_set=instruction_set.value)
+@final
+@frozen
+class Hardware:
+    """Where a command computes. None of these changes a result."""
+
+    device: Annotated[
+        str | None, typer.Option("--device", metavar="DEVICE", help=f"{DEVICE_NAMES}.")
+    ] = None
+    threads: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=MOST_THREADS, help="CPU threads; by default all cores."
+        ),
+    ] = None
+    instruction_set: Annotated[
+        InstructionSet | None, typer.Option(help="For the CPU; by default the best that it has.")
+    ] = None
+
+    def chosen(self) -> Device:
+        if self.device is None:
+            refuse("--device", f"no device is named, and none is ever guessed: give {DEVICE_NAMES}")
+        device = parse_device(self.device, self.threads)
+        if device is None:
+            refuse("--device", f"{self.device!r} is not {DEVICE_NAMES}")
+        if self.instruction_set is None:
+            return device
+        if not isinstance(device, Cpu):
+            refuse("--instruction-set", f"this is for the cpu, and the device is {device}")
+        return evolve(device, instruction_set=self.instruction_set.value)
+
+
+@final
+@frozen
+class Execution:
+    """How a command's program is run."""
+
+    hardware: Hardware
+    require_gpu: RequireGpuOption = False
+    numerics: Annotated[
+        str, typer.Option(metavar="CONTRACT", help="The numerics contract, which fixes the bits.")
+    ] = FIRST_CONTRACT
+
+    @property
+    def device(self) -> Device:
+        return self.hardware.chosen()
+
+    @property
+    def policy(self) -> ComputePolicy:
+        return chosen_policy(self.require_gpu)
+
+
+@final
+@frozen
+class RunOverrides:
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the run file's seed.")] = (
+        None
+    )
+    stop_after: Annotated[
+        int | None,
+        typer.Option(metavar="STEP", min=0, help="End early, on the schedule of the whole run."),
+    ] = None
 
 
 def chosen_policy(require_gpu: bool) -> ComputePolicy:

@@ -18,6 +18,7 @@ from attrs import frozen
 
 from effects.devices import Pageable
 from effects.errors import InvalidInput, OutOfMemory
+from spectralmc.cli.option_groups import flat_parameters, grouped
 from spectralmc.cli.overwriting import overwritten
 from spectralmc.cli.profile import PROFILE_OPTION, profiled_into
 
@@ -59,10 +60,10 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         raise typer.Exit(int(report.status))
 
     # Typer reads a command's options from its signature.
-    signature = inspect.signature(command, eval_str=True)
-    runs = "device" in signature.parameters
-    parameters = [*signature.parameters.values(), *[PROFILE_OPTION] * runs, _JSON_OPTION]
-    reported.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    own = flat_parameters(command)
+    runs = any(each.name == "device" for each in own)
+    parameters = [*own, *[PROFILE_OPTION] * runs, _JSON_OPTION]
+    reported.__dict__["__signature__"] = inspect.Signature(parameters)
     reported.__annotations__ = {each.name: each.annotation for each in parameters}
     return reported
 
@@ -78,7 +79,7 @@ def _report_of(command: Callable[..., Report], options: dict[str, Any]) -> Repor
         if clash := overwritten(options):
             refuse(*clash)
         with profiled_into(options.pop("profile", None)):
-            return command(**options)
+            return command(**grouped(command, options))
     except Failed as failed:
         return failure_report(failed.error)
     except MemoryError:

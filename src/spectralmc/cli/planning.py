@@ -7,13 +7,14 @@ from typing import TypeVar, final
 
 from attrs import evolve, frozen
 
+from effects.contracts.choice import using
 from effects.devices import ComputePolicy, Device, Reference, TransferPolicy
 from effects.program import Action
 from effects.records import DryRun
 from effects.workers import DEFAULT_TIMEOUT_SECONDS
 from spectralmc import pricing
 from spectralmc.cli.launching import is_first_worker, own_device
-from spectralmc.cli.options import InstructionSet, chosen_device, chosen_policy
+from spectralmc.cli.options import Execution, RunOverrides, chosen_policy
 from spectralmc.cli.progress import training_progress
 from spectralmc.pricing.settings.run_file import read_run_file
 from spectralmc.runs.checkpointer import Checkpoints
@@ -29,6 +30,7 @@ class Plan:
     stop_after: int | None
     device: Device
     policy: ComputePolicy
+    numerics: str
     transfers: TransferPolicy
     worker_timeout: float = DEFAULT_TIMEOUT_SECONDS
 
@@ -39,7 +41,7 @@ class Plan:
         steps = len(range(self.settings.training.steps)[: self.stop_after])
         with training_progress(steps) as bar:
             outcome = run(
-                action,
+                using(self.numerics, action),
                 self.device,
                 policy=self.policy,
                 transfers=self.transfers,
@@ -49,26 +51,21 @@ class Plan:
         return unwrap(outcome)
 
     def rehearse(self, action: Action[object, object]) -> DryRun:
-        return dry_run(action, self.device, policy=self.policy, transfers=self.transfers)
+        return dry_run(
+            using(self.numerics, action), self.device, policy=self.policy, transfers=self.transfers
+        )
 
 
-def planned(
-    run_file: Path,
-    device: str | None,
-    threads: int | None,
-    instruction_set: InstructionSet | None,
-    seed: int | None,
-    stop_after: int | None,
-    require_gpu: bool,
-) -> Plan:
+def planned(run_file: Path, execution: Execution, overrides: RunOverrides) -> Plan:
     # The file may name the device, so it is read on the one that is always there.
     read = unwrap(run(read_run_file(run_file), Reference()))
-    execution = read.execution
-    name = execution.device if device is None else device
+    given, stated = execution.hardware, read.execution
+    name = stated.device if given.device is None else given.device
     return Plan(
-        read.settings if seed is None else evolve(read.settings, seed=seed),
-        stop_after,
-        chosen_device(own_device(name), threads or execution.threads, instruction_set),
-        chosen_policy(require_gpu or execution.require_gpu),
-        TransferPolicy(host_cap_bytes=execution.host_cap_bytes),
+        read.settings if overrides.seed is None else evolve(read.settings, seed=overrides.seed),
+        overrides.stop_after,
+        evolve(given, device=own_device(name), threads=given.threads or stated.threads).chosen(),
+        chosen_policy(execution.require_gpu or stated.require_gpu),
+        execution.numerics,
+        TransferPolicy(host_cap_bytes=stated.host_cap_bytes),
     )

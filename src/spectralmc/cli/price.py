@@ -5,26 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    ContractsArgument,
+    Execution,
+    RunFolderArgument,
 )
 from spectralmc.cli.output import Report, refuse
 from spectralmc.units import counted
 
 if TYPE_CHECKING:
     from spectralmc.pricing import Pricer
-
-RunFolderArgument: TypeAlias = Annotated[
-    Path, typer.Argument(metavar="DIR", help="What `train` made.")
-]
 
 
 def pricers_report(pricer: Pricer, text: str, fields: Mapping[str, object]) -> Report:
@@ -38,7 +32,7 @@ def pricers_report(pricer: Pricer, text: str, fields: Mapping[str, object]) -> R
 
 def price(
     run_folder: RunFolderArgument,
-    contracts: Annotated[Path, typer.Argument(metavar="CONTRACTS.csv", help="One option a row.")],
+    contracts: ContractsArgument,
     out: Annotated[
         Path, typer.Option(metavar="PRICES.csv", help="For the same rows, each with its price.")
     ],
@@ -57,17 +51,15 @@ def price(
         int | None, typer.Option(metavar="N", min=1, help="For each simulated row.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For the simulated rows.")] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Price a table of options with a trained pricer."""
     from spectralmc.cli.computing import computed
     from spectralmc.pricing.simulation import DEFAULT_PATHS
     from spectralmc.pricing.valuation.files import answer_into, price_file
 
-    chosen = chosen_device(device, threads, instruction_set)
+    chosen = execution.device
     if not simulate_outside and (paths, seed) != (None, None):
         refuse("--paths" if paths else "--seed", "this is for --simulate-outside")
     question = functools.partial(
@@ -79,7 +71,7 @@ def price(
         seed=seed or 0,
     )
     pricing = answer_into(out, run_folder, question)
-    priced = computed(pricing, chosen, require_gpu)
+    priced = computed(pricing, execution)
     rows = len(priced.table)
     simulated = int(priced.figures["simulated"].sum()) if simulate_outside else 0
     share = f", {simulated:,} by simulation," * simulate_outside

@@ -11,21 +11,14 @@ import typer
 
 from effects.devices import ComputePolicy, Device
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
-    chosen_policy,
+    Execution,
+    Hardware,
 )
 from spectralmc.cli.output import Report, Status, refuse
 
 
 def prove(
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    execution: Execution,
     case: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this case; may be repeated.")
     ] = None,
@@ -38,15 +31,18 @@ def prove(
     ] = None,
 ) -> Report:
     """Check that a device gives the committed bits."""
+    from effects.contracts.choice import contract_named
+    from effects.devices import Reference
     from spectralmc.checks.proof.suite import CASES
+    from spectralmc.session import run, unwrap
 
+    unwrap(run(contract_named(execution.numerics), Reference()))
     if unknown := [name for name in case or () if name not in CASES]:
         refuse("--case", f"there is no {unknown[0]!r}; the cases are {', '.join(CASES)}")
-    cases = [name for name in CASES if not case or name in case]
+    cases = [name for name in CASES if name in (case or CASES)]
     if compile_for is None:
-        chosen = chosen_device(device, threads, instruction_set)
-        return _checked(cases, chosen, chosen_policy(require_gpu))
-    if device or threads or instruction_set or require_gpu:
+        return _checked(cases, execution.device, execution.policy)
+    if execution.hardware != Hardware() or execution.require_gpu:
         refuse("--compile-for", "it runs nothing, so it takes no option about a device")
     return _compiled(cases, compile_for)
 

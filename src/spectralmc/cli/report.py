@@ -8,14 +8,11 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
+    RunFolderArgument,
 )
 from spectralmc.cli.output import Report
-from spectralmc.cli.price import RunFolderArgument, pricers_report
+from spectralmc.cli.price import pricers_report
 from spectralmc.units import aligned
 
 
@@ -36,19 +33,17 @@ def report(
     paths: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="For each option, if it is simulated.")
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Check a trained pricer against an independent reference, and show it on one HTML page."""
     from spectralmc.cli.computing import computed
     from spectralmc.pricing.report.writing import write_report
     from spectralmc.pricing.simulation import DEFAULT_PATHS
 
-    chosen, out = chosen_device(device, threads, instruction_set), out or run_folder / "report.html"
+    chosen, out = execution.device, out or run_folder / "report.html"
     writing = write_report(run_folder.absolute(), out, points, paths or DEFAULT_PATHS)
-    findings = computed(writing, chosen, require_gpu)
+    findings = computed(writing, execution)
     summaries = {"inside": findings.inside.summary(), "corners": findings.corners.summary()}
     rows = [
         [where, *(f"{x:,.3g}" if isinstance(x, float) else str(x) for x in each.values())]

@@ -9,19 +9,14 @@ import typer
 
 from spectralmc.cli.llm_options import (
     BatchSizeOption,
-    DateOption,
     ModelArgument,
-    VariableOption,
+    TemplateOptions,
     chosen_defaults,
     show,
     wants_json,
 )
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    Execution,
 )
 from spectralmc.cli.output import Report
 
@@ -35,12 +30,9 @@ def score(
         int | None, typer.Option(metavar="N", help="Read a longer text N tokens at a time.")
     ] = None,
     batch_size: BatchSizeOption = None,
-    date: DateOption = None,
-    variable: VariableOption = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    template: TemplateOptions,
+    execution: Execution,
 ) -> Report:
     """Give the log-probability and perplexity of a text under a language model."""
     from spectralmc import llm
@@ -51,15 +43,15 @@ def score(
     from spectralmc.session import run, unwrap
     from spectralmc.units import aligned
 
-    chosen = chosen_device(device, threads, instruction_set)
-    defaults = chosen_defaults(date=date, variables=variable)
+    chosen = execution.device
+    defaults = chosen_defaults(template)
     text = unwrap(run(read_text(file), chosen))
     given: list[tuple[llm.Passage, dict[str, object]]] = [(llm.Passage(text), {})]
     if file.suffix.lower() in (".jsonl", ".ndjson"):
         given = unwrap(checked(file, lambda: passages_in(text, defaults)))
     passages = [passage for passage, _ in given]
     scoring = llm.score(model, passages, chunk=chunk, batch_size=batch_size, digest=True)
-    scores = computed(scoring, chosen, require_gpu)
+    scores = computed(scoring, execution)
     whole = llm.Scores(
         tokens=tuple(token for each in scores for token in each.tokens),
         log_probabilities=tuple(value for each in scores for value in each.log_probabilities),

@@ -8,11 +8,8 @@ from typing import Annotated
 import typer
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
+    ContractsArgument,
+    Execution,
 )
 from spectralmc.cli.output import Report
 from spectralmc.units import counted
@@ -27,7 +24,7 @@ def simulate(
             "names each row's; or a run folder's path with a slash in it, for that run's model.",
         ),
     ],
-    contracts: Annotated[Path, typer.Argument(metavar="CONTRACTS.csv", help="One option a row.")],
+    contracts: ContractsArgument,
     out: Annotated[
         Path,
         typer.Option(metavar="PRICES.csv", help="For the same rows, with price and std_error."),
@@ -39,10 +36,8 @@ def simulate(
         int | None, typer.Option(metavar="N", help="Along a path; by default chosen for each row.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the random numbers.")] = 0,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
 ) -> Report:
     """Price a table of options by Monte Carlo simulation."""
     from effects.program import pure
@@ -50,10 +45,10 @@ def simulate(
     from spectralmc.pricing import load
     from spectralmc.pricing.simulation.files import simulate_file
 
-    chosen = chosen_device(device, threads, instruction_set)
+    chosen = execution.device
     named = load(model).map(lambda pricer: pricer.settings.model) if "/" in model else pure(model)
     simulating = named.bind(lambda it: simulate_file(it, contracts, out, paths, seed, time_steps))
-    found = computed(simulating, chosen, require_gpu)
+    found = computed(simulating, execution)
     rows = len(found.price)
     return Report(
         f"Simulated {counted(rows, 'contract')} with {found.paths:,} paths each "

@@ -11,12 +11,8 @@ from attrs import evolve
 
 from spectralmc.cli.launching import from_first_worker
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
-    RequireGpuOption,
-    SeedOption,
-    StopAfterOption,
-    ThreadsOption,
+    Execution,
+    RunOverrides,
 )
 from spectralmc.cli.output import Report, Status, complain, failure_report, refuse
 
@@ -30,12 +26,9 @@ def train(
         Path | None,
         typer.Option(metavar="DIR", help="The run folder: new or empty, unless resumed."),
     ] = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
-    seed: SeedOption = None,
-    stop_after: StopAfterOption = None,
-    require_gpu: RequireGpuOption = False,
+    *,
+    execution: Execution,
+    overrides: RunOverrides,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the newest good checkpoint, if any.")
     ] = False,
@@ -58,7 +51,7 @@ def train(
     from spectralmc.runs.checkpointer import DEFAULT_INTERVAL, DEFAULT_KEPT, Checkpoints
     from spectralmc.session import Failed
 
-    plan = planned(run_file, device, threads, instruction_set, seed, stop_after, require_gpu)
+    plan = planned(run_file, execution, overrides)
     plan = evolve(plan, worker_timeout=worker_timeout or plan.worker_timeout)
     every, keep = checkpoint_every or DEFAULT_INTERVAL, keep_last or DEFAULT_KEPT
     checkpoints = Checkpoints(out, every=every, keep=keep, resume=resume) if out else None

@@ -9,7 +9,9 @@ import typer
 
 from effects.devices import Device
 from spectralmc.cli.bench import AllPeersOption, benchmarked, timed_device
-from spectralmc.cli.options import DeviceOption, InstructionSetOption, ThreadsOption
+from spectralmc.cli.options import (
+    Hardware,
+)
 from spectralmc.cli.output import Report, Status
 
 if TYPE_CHECKING:
@@ -18,13 +20,11 @@ if TYPE_CHECKING:
 
 def validate(
     out: Annotated[Path, typer.Option(metavar="REPORT.md", help="The report to write.")],
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
+    hardware: Hardware,
     all_peers: AllPeersOption = False,
 ) -> Report:
     """Prove, time and sanitise a device, and write a report that ends in PASS or FAIL."""
-    chosen = timed_device(device, threads, instruction_set)
+    chosen = timed_device(hardware)
     from effects.devices import Reference
     from effects.storage import CheckWritable, WriteFile
     from spectralmc.checks.proof.suite import CASES

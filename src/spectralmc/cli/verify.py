@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from attrs import evolve
 
 from spectralmc.cli.options import (
-    DeviceOption,
-    InstructionSetOption,
+    Hardware,
     RequireGpuOption,
-    ThreadsOption,
-    chosen_device,
     chosen_policy,
 )
 from spectralmc.cli.output import Report, Status
@@ -20,9 +18,7 @@ from spectralmc.cli.output import Report, Status
 
 def verify(
     run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `train` or `fit` made.")],
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    instruction_set: InstructionSetOption = None,
+    hardware: Hardware,
     require_gpu: RequireGpuOption = False,
     start: Annotated[
         int | None, typer.Option("--from", metavar="STEP", help="A kept checkpoint to start at.")
@@ -39,7 +35,7 @@ def verify(
     from spectralmc.runs import verifying
     from spectralmc.session import run, unwrap
 
-    chosen = chosen_device("reference" if files_only else device, threads, instruction_set)
+    chosen = (evolve(hardware, device="reference") if files_only else hardware).chosen()
     checking = verifying.verify(run_folder, start=start, stop=stop, replay=not files_only)
     with training_progress(stop, "replaying") as bar:
         found = unwrap(run(checking, chosen, policy=chosen_policy(require_gpu), wrappers=[bar]))

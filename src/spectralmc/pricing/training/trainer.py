@@ -10,6 +10,8 @@ from returns.result import Failure
 
 from effects.capture import Capture, CaptureError
 from effects.compute import Initialise
+from effects.contracts.choice import under
+from effects.contracts.ieee_1 import IEEE_1
 from effects.errors import InvalidInput
 from effects.graph import DType, Value, ops
 from effects.optimisers import Adam, Cosine
@@ -104,6 +106,7 @@ def _loss_and_gradients(
     arguments = batch(settings, held, ops.placeholder("step", DType.U64))
     types = tuple(argument.type for argument in arguments)
     loss = functools.partial(spectral_loss, for_deltas=settings.training.loss == "delta")
-    captured = yield from Capture(network, types, gradients=True, through=loss)
+    # The pricer keeps this contract, whichever is in force.
+    captured = yield from under(IEEE_1, Capture(network, types, gradients=True, through=loss))
     graph = split(captured.graph, _BY_CONTRACT, settings.training.shards)
     return graph.apply({f"argument/{n}": value for n, value in enumerate(arguments)}) | tables
