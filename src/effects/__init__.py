@@ -2,3 +2,6 @@
 
 Everything here is a frozen value or a pure function: no torch, no I/O, no clock, no global state.
 """
+
+FIRST_CONTRACT = "ieee-1"
+"""The default numerics. Its graphs were stored before there was a choice, and do not name it."""

@@ -14,6 +14,7 @@ from typing import Any, Generic, Never, ParamSpec, Self, TypeAlias, TypeVar, fin
 from attrs import define, frozen
 from returns.result import Failure, Success
 
+from effects import FIRST_CONTRACT
 from effects.arrays import Array
 from effects.capture import Capture, Captured, Definitions, Interface
 from effects.compute import Export, Fetch, GpuArray, Import, Infer, Place, Resident, TransferError
@@ -21,7 +22,6 @@ from effects.contracts.choice import using
 from effects.devices import Device, Gpu, home
 from effects.errors import InvalidInput, SessionUnavailable, WrongPlacement
 from effects.graph import Graph, ops
-from effects.graph.contract import FIRST_CONTRACT
 from effects.process import Warn
 from effects.program import Action, Steps, fail, program, require
 from interpreters.capture.guards import Guards

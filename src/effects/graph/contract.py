@@ -7,11 +7,9 @@ from typing import Any, TypeAlias, final
 
 from attrs import field, frozen
 
+from effects import FIRST_CONTRACT
 from effects.graph.operations import Operation
 from effects.graph.primitives import Primitive
-
-FIRST_CONTRACT = "ieee-1"
-"""The default. Its graphs were stored before there was a choice, so they do not state it."""
 
 Expansion: TypeAlias = Callable[..., Sequence[Any]]
 """From an operation and its operands to its results, all of them `Value`s.

@@ -11,9 +11,10 @@ from typing import final
 
 from attrs import astuple, evolve, field, frozen
 
+from effects import FIRST_CONTRACT
 from effects.graph import primitives as p
 from effects.graph.checker import check
-from effects.graph.contract import FIRST_CONTRACT, Contract, Named, Operator
+from effects.graph.contract import Contract, Named, Operator
 from effects.graph.expansion import Replacements, expanded
 from effects.graph.traversal import operands_first
 from effects.graph.types import GraphError, TensorType

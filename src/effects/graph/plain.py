@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs import astuple
 
+from effects import FIRST_CONTRACT
 from effects.graph import primitives as p
-from effects.graph.contract import FIRST_CONTRACT
 from effects.graph.graph import Equation, Graph
 from effects.graph.rules import result_type
 from effects.graph.types import DType, GraphError, TensorType

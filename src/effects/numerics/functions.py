@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from effects import FIRST_CONTRACT
 from effects.graph import Operand, Value
-from effects.graph.contract import FIRST_CONTRACT, Contract
+from effects.graph.contract import Contract
 from effects.graph.operations import Call
 from effects.graph.value import apply_named, as_values
 from effects.numerics import exponential, hyperbolic, logarithm, powers, special, trigonometric

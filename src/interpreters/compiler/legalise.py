@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import math
 
+from effects import FIRST_CONTRACT
 from effects.graph import DType, Graph, Value, ops
 from effects.graph import primitives as p
-from effects.graph.contract import FIRST_CONTRACT
 from effects.graph.primitives import Pointwise
 from effects.graph.types import CANONICAL_NAN
 from effects.graph.value import apply, constant_number

@@ -9,6 +9,7 @@ from typing import Annotated, TypeAlias, final
 import typer
 from attrs import evolve, frozen
 
+from effects import FIRST_CONTRACT
 from effects.devices import (
     MOST_THREADS,
     AnyDevice,
@@ -18,7 +19,6 @@ from effects.devices import (
     GpuRequired,
     parse_device,
 )
-from effects.graph.contract import FIRST_CONTRACT
 from spectralmc.cli.output import refuse
 
 DEVICE_NAMES = "cpu, cuda[:N], rocm[:N] or reference"

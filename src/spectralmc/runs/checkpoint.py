@@ -13,11 +13,11 @@ import cattrs
 from attrs import asdict, evolve, frozen
 from returns.result import Failure, Success
 
+from effects import FIRST_CONTRACT
 from effects.arrays import Arrays
 from effects.contracts.choice import CONTRACTS
 from effects.errors import InvalidInput
 from effects.graph import DType, TensorType
-from effects.graph.contract import FIRST_CONTRACT
 from effects.program import Outcome
 from spectralmc.runs.encoding import (
     Damaged,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from effects import FIRST_CONTRACT
 from effects.contracts.ieee_1.attention import attention, attention_gradient
 from effects.contracts.ieee_1.convolution import convolution, input_gradient, weight_gradient
 from effects.contracts.ieee_1.recurrence import recurrence, recurrence_gradient
 from effects.graph import Value
 from effects.graph import operations as o
-from effects.graph.contract import ENCLOSING, FIRST_CONTRACT, Contract
+from effects.graph.contract import ENCLOSING, Contract
 from effects.graph.primitives import Product
 from effects.graph.value import apply, apply_named
 from effects.layers.paging import PagedOperands

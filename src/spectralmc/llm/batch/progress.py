@@ -15,9 +15,9 @@ from typing import NamedTuple, final
 
 from attrs import astuple, frozen
 
+from effects import FIRST_CONTRACT
 from effects.contracts.choice import CONTRACT_IN_FORCE
 from effects.errors import StorageFailed
-from effects.graph.contract import FIRST_CONTRACT
 from effects.program import Steps, fail, program
 from effects.storage import LOCK_FILE, AppendFile, DigestMapped, ListFolder, LockFolder, ReadFile
 from spectralmc.llm.loading.folder import Folder
