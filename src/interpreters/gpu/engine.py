@@ -253,6 +253,6 @@ class GpuBackend:
         try:
             instance = self._graphs[key] = self._graphs[key] or self._driver.capture(launch)
         except Refusal:
-            launch(stream)  # there is no memory for a graph, and the same kernels run without one
+            launch(stream)  # no graph could be made, and the same kernels run without one
         else:
             self._driver.replay(instance, stream)
