@@ -1,0 +1,79 @@
+"""Captured models under `matrix-1`: one digest, and runs that learn, resume and verify."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import spectralmc as smc
+from effects.contracts.choice import CONTRACTS, under
+from effects.contracts.matrix_1 import MATRIX_1
+from effects.graph.primitives import PRODUCTS, ExactProduct
+
+WIDTH, KINDS, LENGTH = 136, 130, 66
+TOKENS = (torch.arange(2 * LENGTH + 2) * 7 % 11).view(2, -1)
+BATCHES = [(TOKENS[:, :-1], TOKENS[:, 1:])] * 6
+
+
+class Model(nn.Module):
+    """It has each operation that the contract changes."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(KINDS, 32)
+        self.convolution = nn.Conv1d(32, WIDTH, 2, padding=1)
+        self.head = nn.Linear(WIDTH, KINDS)
+
+    def forward(self, tokens):
+        x = self.convolution(self.words(tokens).mT)[..., :-1].mT
+        heads = x.unflatten(-1, (2, -1)).transpose(1, 2)
+        shared = heads[:, :1]
+        attended = functional.scaled_dot_product_attention(
+            heads, shared, shared, dropout_p=0.1, is_causal=True, enable_gqa=True
+        )
+        return self.head(x + attended.transpose(1, 2).flatten(2)).mT
+
+
+def on_reference(program):
+    return smc.unwrap(smc.run(program, smc.Reference()))
+
+
+def training(**options):
+    torch.manual_seed(0)
+    return smc.fit(Model(), nn.CrossEntropyLoss(), BATCHES, smc.Adam(lr=1e-2), **options)
+
+
+def losses(trained):
+    return [row["loss"] for row in trained.metrics]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return on_reference(under(MATRIX_1, training()))
+
+
+def test_every_product_of_the_model_is_exact():
+    graph = on_reference(under(MATRIX_1, smc.Capture(Model(), (TOKENS,)))).graph.expanded()
+    assert {type(each.primitive) for each in graph.equations} & set(PRODUCTS) == {ExactProduct}
+
+
+def test_it_learns_as_under_ieee_1(trained):
+    ours, plain = losses(trained), losses(on_reference(training()))
+    assert ours != plain
+    assert ours == pytest.approx(plain, abs=0.005)
+    assert ours[-1] < ours[0] / 10
+
+
+def test_it_resumes_and_verifies(trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(CONTRACTS, MATRIX_1.name, MATRIX_1)
+    keeping = smc.Checkpoints(tmp_path, resume=True)
+    on_reference(under(MATRIX_1, training(stop_after=2, checkpoints=keeping)))
+    assert on_reference(under(MATRIX_1, training(checkpoints=keeping))).digest == trained.digest
+    found = on_reference(smc.verify(tmp_path, BATCHES))
+    assert (found.ok, found.contract) == (True, "matrix-1")
+
+
+@pytest.mark.slow
+def test_a_device_has_the_digest_of_the_reference(run):
+    program = under(MATRIX_1, training(shards=2))
+    assert run(program).digest == on_reference(program).digest
