@@ -75,6 +75,10 @@ def _output(command, code):
         return subprocess.check_output([*command, file.name], text=True)
 
 
+def specific(architecture, source):
+    return "sm_90a" if "wgmma" in source else architecture
+
+
 def sass(code):
     return _output([installed.path(installed.CUDA_ROOT / "bin/nvdisasm"), "-c", "-ndf"], code)
 
@@ -89,8 +93,7 @@ def faults(source, code, kernels, architecture, flags):
         return {n: _amd_faults(kernels[n], listings[n], modes[n]) for n in names}
     listings = _by_kernel(sass(code), r"^\.text\.NAME:")
     to_ptx = GpuCompiler(evolve(CUDA, compiler_output="PTX"), flags)
-    architecture = "sm_90a" if "wgmma" in source else architecture
-    ptx = to_ptx.code(source, architecture.replace("sm_", "compute_")).decode()
+    ptx = to_ptx.code(source, specific(architecture, source).replace("sm_", "compute_")).decode()
     entries = _by_kernel(ptx, r"\.entry NAME")
     return {n: _sass_faults(kernels[n], listings[n]) | _ptx_faults(entries[n]) for n in names}
 

@@ -65,7 +65,7 @@ def faults_with(architecture, case, *, flag="", rewrite=lambda source: source):
     _, modules, kernels = compiled(architecture, "--case", case)
     found = set()
     for source in map(rewrite, modules):
-        code = GpuCompiler(vendor, flags).code(source, architecture)
+        code = GpuCompiler(vendor, flags).code(source, inspection.specific(architecture, source))
         found.update(*inspection.faults(source, code, kernels, architecture, flags).values())
     return found
 

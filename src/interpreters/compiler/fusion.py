@@ -17,6 +17,8 @@ _SMALL = 4096
 """Below this many elements a launch costs more than the work, so unrelated work is merged too."""
 _MOST_BUFFERS = 48
 _MOST_OPERATIONS = 1500
+_MOST_AFTER_MATRIX_UNITS = 32
+"""The few threads that drive matrix units are slow at other work. More goes to the next kernel."""
 
 
 @final
@@ -214,6 +216,8 @@ class _Schedule:
         if host.head is not None:
             loops = isinstance(self._equations[new.writes[0].value].primitive, p.Loop)
             scatters = isinstance(self._equations[host.head].primitive, p.Scatter)
-            return bool(inner) and not loops and not scatters
+            is_exact = isinstance(self._equations[host.head].primitive, p.ExactProduct)
+            stalls = is_exact and new.operations > _MOST_AFTER_MATRIX_UNITS
+            return bool(inner) and not (loops or scatters or stalls)
         shares = any(in_step and host.reads.get(value) for value, in_step in new.reads.items())
         return bool(inner) or shares or new.count <= _SMALL

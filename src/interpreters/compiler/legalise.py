@@ -16,7 +16,7 @@ from effects.graph import primitives as p
 from effects.graph.primitives import Pointwise
 from effects.graph.types import CANONICAL_NAN
 from effects.graph.value import apply, constant_number
-from interpreters.compiler import halves
+from interpreters.compiler import halves, long_products
 from interpreters.compiler.index import Axis, Index, strided
 from interpreters.compiler.sorting import merge_sort
 
@@ -106,6 +106,8 @@ def _legal(value: Value) -> Value:
             return merge_sort(operands[0])
         case p.Product() | p.ExactProduct() if operands[0].type.count == 0:
             return ops.full(value.shape, 0, dtype)
+        case p.ExactProduct(chunk=chunk) if long_products.is_long(value, chunk):
+            return long_products.chunk_by_chunk(value, chunk)
         case p.Scatter() if operands[2].type.count == 0:
             return operands[0]
         case p.Concatenate(axis=axis):

@@ -59,9 +59,7 @@ def _with_narrowing_early(steps: Sequence[Step]) -> list[Step]:
     for step in steps:
         at = len(result)
         if _narrows(step):
-            while at and not (
-                _feeds(result[at - 1 : at], [step]) or _feeds([step], [result[at - 1]])
-            ):
+            while at and _commute(result[at - 1], step):
                 at -= 1
         is_after_fold = at and isinstance(result[at - 1].kernel.order, k.Folded)
         result.insert(at if is_after_fold else len(result), step)
@@ -84,6 +82,10 @@ def _chunk_axes(step: Step, earlier: Sequence[Step]) -> tuple[Axis, Axis] | None
 def _feeds(writers: Sequence[Step], readers: Sequence[Step]) -> bool:
     written = {step.memories[buffer] for step in writers for buffer in step.kernel.written}
     return any(memory in written for step in readers for memory in step.memories)
+
+
+def _commute(first: Step, second: Step) -> bool:
+    return not (_feeds([first], [second]) or _feeds([second], [first]))
 
 
 def _positions(kernel: k.Kernel, row: Axis, inner: Axis) -> dict[Axis, Index] | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import assert_never
 
 from attrs import evolve
@@ -13,9 +11,11 @@ from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.render.axes import refined
-from interpreters.render.costs import point_cost, rowwise_lane
+from interpreters.render.costs import point_cost
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet
 from interpreters.render.cpu_product import most_vectors, product
+from interpreters.render.cpu_rowwise import rowwise
+from interpreters.render.cpu_units import declare_lanes, lane_count, over_units
 from interpreters.render.headers import headers
 from interpreters.render.vector_writer import VectorWriter
 from interpreters.render.writer import (
@@ -87,7 +87,7 @@ def _selected(kernel: k.Kernel, target: InstructionSet) -> CpuKernel:
         case k.Phased():
             return _phased(kernel, kernel.order, target)
         case k.Rowwise():
-            return _rowwise(refined(kernel), kernel.order, target)
+            return rowwise(refined(kernel), kernel.order, target)
         case _:
             assert_never(kernel.order)
 
@@ -98,43 +98,6 @@ def _pointers(kernel: k.Kernel) -> str:
         for number, dtype in enumerate(kernel.buffers)
     ]
     return "".join(f"{t}* __restrict p{n} = ({t}*)pointers[{n}];\n" for n, t in enumerate(types))
-
-
-def _width(kernel: k.Kernel, lane: Axis, target: InstructionSet, registers: Iterable[int]) -> int:
-    """As many lanes as let the widest vector fit in a register."""
-    varying = (r for r in kernel.needed_for(registers) if lane in kernel.sources[r])
-    sizes = [kernel.instructions[register].dtype.size for register in varying]
-    stored = [kernel.buffers[buffer].size for buffer in kernel.written]
-    return target.vector_bytes // max(4, *sizes, *stored)
-
-
-def _declare_lanes(writer: VectorWriter, lane: Axis, start: str) -> None:
-    """Declare the lane axis and its counts, for vectors side by side from `start`."""
-    whole = lane.extent % (writer.width * writer.copies) == 0
-    for copy in range(writer.copies):
-        name = f"{lane.name}_{copy}"
-        count = writer.width if whole else f"lanes_left({lane.extent} - {name}, {writer.width})"
-        writer.line(f"const idx {name} = {start} + {copy * writer.width};")
-        writer.line(f"const int {lane.name}_count_{copy} = {count};")
-    writer.know(lane)
-
-
-@contextmanager
-def _over_units(writer: Writer, lane: Axis, span: int, hoisted: list[int]) -> Iterator[int]:
-    """Visit each unit: `span` points along `lane`. Gives their number; the body declares `lane`."""
-    outer = [axis for axis in writer.kernel.axes if axis != lane]
-    per_row = -(-lane.extent // span)
-    writer.compute(hoisted)
-    with writer.scope("for (idx unit = first; unit < last;)", *outer):
-        writer.line(f"const idx row = quotient(unit, {per_row});")
-        for number, axis in enumerate(outer):
-            below = math.prod(later.extent for later in outer[number + 1 :])
-            writer.line(f"const idx {axis.name} = modulo(quotient(row, {below}), {axis.extent});")
-        writer.compute(hoisted)
-        writer.line(f"const idx end = one::op_minimum(last, (row + 1) * {per_row});")
-        start = f"idx start = (unit - row * {per_row}) * {span}"
-        with writer.scope(f"for ({start}; unit < end; ++unit, start += {span})"):
-            yield per_row * math.prod(axis.extent for axis in outer)
 
 
 def _gains_by_copies(kernel: k.Kernel) -> bool:
@@ -158,7 +121,7 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
 
     split = refined(flat)
     choices = [(split, split.axes[-1], 1)] + [
-        (kernel, lane, _width(kernel, lane, target, needed))
+        (kernel, lane, lane_count(kernel, lane, target, needed))
         for kernel in (split, flat)
         for lane in reversed(kernel.axes)
         if lane.extent > 1
@@ -167,9 +130,9 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
     interleaves = width > 1 and lane.extent >= _LOOP_COPIES * width and _gains_by_copies(kernel)
     copies = _LOOP_COPIES if interleaves else 1
     writer = VectorWriter(kernel, lane, width, copies) if width > 1 else Writer(kernel)
-    with _over_units(writer, lane, width * copies, needed) as units:
+    with over_units(writer, lane, width * copies, needed) as units:
         if isinstance(writer, VectorWriter):
-            _declare_lanes(writer, lane, "start")
+            declare_lanes(writer, lane, "start")
         else:
             writer.line(f"const idx {lane.name} = start;")
             writer.know(lane)
@@ -185,7 +148,7 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
 def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKernel:
     (row, block), inner = kernel.axes, order.inner
     needed = [order.term, *kernel.stored_registers]
-    width = min(_width(kernel, lane, target, needed) for lane in (row, inner))
+    width = min(lane_count(kernel, lane, target, needed) for lane in (row, inner))
     length = min(inner.extent, p.REDUCE_BLOCK)
     lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
     # The tree's lanes are then vectors in memory, each of which is cleared and later folded.
@@ -201,13 +164,13 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
     vectors = -(-row.extent // width)
     cost = block.extent * vectors * min(down_columns, along_rows)
     if along_rows < down_columns:
-        with _over_units(writer, row, width, []) as units:
-            _declare_lanes(writer, row, "start")
+        with over_units(writer, row, width, []) as units:
+            declare_lanes(writer, row, "start")
             writer.line(_fold_rows(kernel, order, width, arguments))
             writer.store()
         return CpuKernel(writer.text(), "folded/rows", units, cost)
     strip = min(_WIDEST_STRIP, -(-vectors * block.extent // 4), vectors) if length > lanes else 1
-    with _over_units(writer, row, width * strip, []) as units:
+    with over_units(writer, row, width * strip, []) as units:
         function = template("many::fold_columns", width, lanes, strip, row.extent)
         writer.line(f"{function}(start, {arguments},")
         with writer.scope("[&](idx i_0, int i_count_0, idx k) INLINED", row, inner, closing="},"):
@@ -229,54 +192,6 @@ def _fold_rows(kernel: k.Kernel, order: k.Folded, width: int, arguments: str) ->
             writer.compute([order.term])
             writer.line(f"return {writer.operand(order.term)};")
     return writer.text()
-
-
-def _rowwise(kernel: k.Kernel, order: k.Rowwise, target: InstructionSet) -> CpuKernel:
-    """Each fold, and then the stores, go along the row again, which stays in the cache."""
-    inner, needed, lane = order.inner, kernel.stored_registers, rowwise_lane(kernel, order)
-    width = _width(kernel, lane, target, needed)
-    if lane == inner:
-        width = math.gcd(width, inner.extent)
-    writer = VectorWriter(kernel, lane, width)
-    step, span, last = (width, 1, kernel.axes[-1]) if lane == inner else (1, width, lane)
-
-    def declare(axis: Axis, start: str) -> None:
-        if axis == lane:
-            _declare_lanes(writer, lane, start)
-        else:
-            writer.line(f"const idx {axis.name} = {start};")
-            writer.know(axis)
-
-    with _over_units(writer, last, span, []) as units:
-        declare(last, "start")
-        for register in kernel.row_folds:
-            operation, terms = (
-                kernel.instructions[register].operation,
-                kernel.instructions[register].operands,
-            )
-            assert isinstance(operation, k.RowFold)
-            fold = f"[](auto a, auto b) {{ return many::{function_name(operation.fold)}(a, b); }}"
-            writer.compute(terms)
-            call = f"{template('many::fold_steps', step, inner.extent)}({fold}, [&](idx at) INLINED"
-            with writer.scope(f"const auto lanes{register} = {call}", closing="});"):
-                declare(inner, "at")
-                writer.compute(terms)
-                writer.line(f"return {writer.operand(terms[0])};")
-            whole = (
-                f"many::fold_lanes(lanes{register}, {fold})"
-                if lane == inner
-                else f"lanes{register}"
-            )
-            writer.define(
-                register, whole if lane == inner or writer.varies(register) else f"{whole}[0]"
-            )
-        writer.store(stores=[each for each in kernel.stores if inner not in each.index.leaves])
-        with writer.scope(f"for (idx at = 0; at < {inner.extent}; at += {step})"):
-            declare(inner, "at")
-            writer.store(stores=[each for each in kernel.stores if inner in each.index.leaves])
-    each = point_cost(kernel, needed, lane, width, kernel.stores, inner)
-    variant = f"rowwise/{'rows' if lane == inner else 'columns'}"
-    return CpuKernel(writer.text(), variant, units, units * inner.extent / step * each)
 
 
 def _phased(kernel: k.Kernel, order: k.Phased, target: InstructionSet) -> CpuKernel:

@@ -51,19 +51,29 @@ def matrix_product(
 
 
 def _finishing(kernel: k.Kernel) -> tuple[str, str]:
-    """The `Patch` type, and the function that stores a run of columns."""
+    """The `Patch` type, and its `finish`."""
     column = kernel.axes[2]
     length = RUN if column.extent % RUN == 0 and not kernel.has_loop else 1
     is_light = point_cost(kernel, kernel.stored_registers, column) <= _LIGHT_FINISH
     extents = (axis.extent for axis in kernel.axes[1:])
     patch = template("Patch", "idx", *extents, length, 4 if is_light else 1)
-    writer = RunWriter(unrolled(kernel, {column: RUN})[0]) if length > 1 else Writer(kernel)
-    header = f"[&](idx b, idx i, idx j, const Run<f32, {length}> results)"
-    with writer.scope(header, *writer.kernel.axes):
-        for register, instruction in enumerate(writer.kernel.instructions):
-            if isinstance(instruction.operation, k.Combined):
-                writer.define(register, f"results.at[{instruction.operation.copy}]")
-        writer.store()
+    wide = kernel if kernel.has_loop else unrolled(kernel, {column: length})[0]
+    writer = Writer(wide) if kernel.has_loop else RunWriter(wide)
+    results = {
+        register: instruction.operation.copy
+        for register, instruction in enumerate(wide.instructions)
+        if isinstance(instruction.operation, k.Combined)
+    }
+    addresses = (
+        r for load in wide.loads_for(wide.stored_registers) for r in k.registers_in(load.index)
+    )
+    with writer.scope("[&](idx b, idx i, idx j)", *wide.axes):
+        if isinstance(writer, RunWriter) and results.keys().isdisjoint(wide.needed_for(addresses)):
+            writer.fetch()
+        with writer.scope(f"return [=](const Run<f32, {length}> results)", closing="};"):
+            for register, copy in results.items():
+                writer.define(register, f"results.at[{copy}]")
+            writer.store()
     return patch, writer.text()
 
 
@@ -157,7 +167,9 @@ def _by_warpgroups(
 ) -> Body:
     shape = [axis.extent for axis in (*kernel.axes, order.inner)]
     layout = "".join("k" if each.along_inner else "x" for each in (left, right))
-    tiling = matrix_tilings.choose(layout, *shape)
+    loads = kernel.loads_for(kernel.stored_registers)
+    has_residual = any(load.index.leaves.issuperset(kernel.axes[1:]) for load in loads)
+    tiling = matrix_tilings.choose(layout, shape, has_residual=has_residual)
     left_boxes, left_map = left.boxes(tiling.rows, 1)
     right_boxes, right_map = right.boxes(tiling.columns, tiling.cluster)
     patch, finish = _finishing(kernel)

@@ -31,9 +31,8 @@ def rowwise(flat: k.Kernel, order: k.Rowwise) -> Body:
     most_sharers = groups & -groups
     # Down columns, a row's sharers lie at most a warp apart.
     fewest_sharers = THREADS // _SHUFFLING
-    sharers = min(
-        most_sharers, max(fewest_sharers, 1 << (inner.extent // _ELEMENTS).bit_length() >> 1)
-    )
+    wanted = 1 << (inner.extent // (2 * _ELEMENTS)).bit_length()
+    sharers = min(most_sharers, max(fewest_sharers, wanted))
     if dense == inner or sharers < fewest_sharers:
         form, rows, spacing = "rows", 1, 1
     elif most_sharers == groups and reads_in_runs(kernel, [first_term(kernel)], dense, RUN):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import final
 
 from attrs import frozen
@@ -73,5 +74,8 @@ def for_layout(layout: str) -> tuple[WarpgroupTiling, ...]:
     return _ANY_LAYOUT + _DENSE_ALONG_INNER * (layout == "kk")
 
 
-def choose(layout: str, batch: int, rows: int, columns: int, inner: int) -> WarpgroupTiling:
-    return min(for_layout(layout), key=lambda tiling: tiling.cycles(batch, rows, columns, inner))
+def choose(layout: str, shape: Sequence[int], *, has_residual: bool) -> WarpgroupTiling:
+    """`shape` is the batch, rows, columns and inner extent."""
+    # The widest tile leaves no registers for loads to wait in.
+    roomy = (each for each in for_layout(layout) if not has_residual or each.columns <= 128)
+    return min(roomy, key=lambda tiling: tiling.cycles(*shape))

@@ -113,8 +113,9 @@ class Writer:
 
     def define(self, register: int, text: str) -> None:
         """Give a register a value that the enclosing code has worked out."""
-        self.line(f"const auto {self.name(register)} = {text};")
-        self._visible.add(register)
+        if register not in self._visible:
+            self.line(f"const auto {self.name(register)} = {text};")
+            self._visible.add(register)
 
     def store(self, guard: str = "", stores: Sequence[k.Store] | None = None) -> None:
         """`guard` is a statement prefix, in which `{copy}` stands for the copy's number."""

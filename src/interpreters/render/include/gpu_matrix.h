@@ -4,8 +4,9 @@
 FUNCTION u32 shared_address(const void* place) { return u32(__cvta_generic_to_shared(place)); }
 
 // 16 rows by 32 columns of a result, on their way through shared memory from the matrix units' layout
-// to one in which stores coalesce. `finish` takes Wide columns, and its position counts such runs.
-template <class I, i64 M, i64 N, int Wide, int Unrolled> struct Patch {
+// to one in which stores coalesce. `finish` starts the loads for a run of Wide columns, whose position
+// counts such runs, and gives the function that stores it. Ahead of them are started together.
+template <class I, i64 M, i64 N, int Wide, int Ahead> struct Patch {
   static constexpr int ROWS = 16, COLUMNS = 32;
   Run<f32, 4> memory[ROWS * COLUMNS / 4];
 
@@ -21,12 +22,18 @@ template <class I, i64 M, i64 N, int Wide, int Unrolled> struct Patch {
 
   template <class F> FUNCTION void drain(I batch, I top, I side, const F& finish) {
     constexpr int ACROSS = COLUMNS / Wide;
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % 32, column = lane % ACROSS * Wide;
+    const I run = quotient(I(side + column), Wide);
+    const int end = top < I(M) && side + column < I(N) ? ROWS : 0;
     __syncwarp();
-    _Pragma("unroll Unrolled") for (int turn = 0; turn < ROWS / Wide; ++turn) {
-      const int row = turn * Wide + lane / ACROSS, column = lane % ACROSS * Wide;
-      if (top + row < I(M) && side + column < I(N)) {
-        finish(batch, top + row, quotient(I(side + column), Wide), *(const Run<f32, Wide>*)at(row, column));
+    _Pragma("unroll 1") for (int first = lane / ACROSS; first < end; first += Ahead * Wide) {
+      Pending<F, I> started[Ahead];
+      UNROLLED for (int turn = 0; turn < Ahead; ++turn) {
+        started[turn].start(finish, batch, one::op_minimum(I(top + first + turn * Wide), I(M - 1)), run);
+      }
+      UNROLLED for (int turn = 0; turn < Ahead; ++turn) {
+        const int row = first + turn * Wide;
+        if (M % ROWS == 0 || top + row < I(M)) started[turn].unpack(*(const Run<f32, Wide>*)at(row, column));
       }
     }
     __syncwarp();

@@ -1,21 +1,6 @@
 // The matrix product on the host. A unit of work is one block of the result. For each chunk of the
 // inner axis the operands are evaluated into packed panels, from which a register tile is computed.
 
-template <bool High> struct Interleaved {
-  static constexpr int source(int i, int n) { return i / 2 + High * n / 2 + i % 2 * n; }
-};
-
-template <class V, int N> FUNCTION void transpose(V (&rows)[N]) {
-  UNROLLED for (int round = 1; round < N; round *= 2) {
-    V mixed[N];
-    UNROLLED for (int at = 0; at < N / 2; ++at) {
-      mixed[2 * at] = many::shuffled<Interleaved<false>>(rows[at], rows[at + N / 2]);
-      mixed[2 * at + 1] = many::shuffled<Interleaved<true>>(rows[at], rows[at + N / 2]);
-    }
-    UNROLLED for (int at = 0; at < N; ++at) rows[at] = mixed[at];
-  }
-}
-
 // Scattered offsets, analysed once so that they can be read from many bases: each piece is one
 // vector load and one permutation. This is how a convolution's windows are packed.
 template <class T, int N> struct Pattern {
@@ -170,7 +155,7 @@ struct Product {
       walk<Right, K % Width != 0>(right, b, k0, k1, j0, j1, Width, [&](auto read, idx j, idx k) INLINED {
         V square[Width];
         ROLLED for (int at = 0; at < Width; ++at) square[at] = N % Width == 0 || j + at < j1 ? read(j + at) : V{};
-        transpose(square);
+        many::transpose(square);
         UNROLLED for (int at = 0; at < Width; ++at) many::store(place(k, j) + at * COLUMNS, square[at]);
       });
     } else {
@@ -210,7 +195,7 @@ struct Product {
               square[at] = IS_SHORT ? columns[quotient(k, Width)][at] : read(one::op_minimum(j + at, N - 1));
             }
           });
-          transpose(square);
+          many::transpose(square);
           UNROLLED for (int at = 0; at < Width; ++at) UNROLLED for (int i = 0; i < M; ++i) {
             if (at < count) chain[i] = many::op_fma(factor(i, k + at), square[at], chain[i]);
           }

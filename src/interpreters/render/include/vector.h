@@ -213,6 +213,34 @@ template <int Distance> struct Down {
   static constexpr int source(int i, int n) { return (i + Distance) % n; }
 };
 
+template <bool High> struct Interleaved {
+  static constexpr int source(int i, int n) { return i / 2 + High * n / 2 + i % 2 * n; }
+};
+
+template <class V, int N> FUNCTION void transpose(V (&rows)[N]) {
+  UNROLLED for (int round = 1; round < N; round *= 2) {
+    V mixed[N];
+    UNROLLED for (int at = 0; at < N / 2; ++at) {
+      mixed[2 * at] = shuffled<Interleaved<false>>(rows[at], rows[at + N / 2]);
+      mixed[2 * at + 1] = shuffled<Interleaved<true>>(rows[at], rows[at + N / 2]);
+    }
+    UNROLLED for (int at = 0; at < N; ++at) rows[at] = mixed[at];
+  }
+}
+
+// Count rows from `first` on, which lie side by side in memory, copied so that each is dense.
+template <int N, int Count, idx Rows, idx Length, idx Pitch, class T, class F>
+FUNCTION void copy_transposed(T* to, idx first, F read) {
+  for (idx k = 0; k < Length; k += N) for (idx row = 0; row < Count && first + row < Rows; row += N) {
+    Vector<T, N> square[N];
+    UNROLLED for (int at = 0; at < N; ++at) {
+      square[at] = read(first + row, Rows % N ? lanes_left(Rows - first - row, N) : N, k + at);
+    }
+    transpose(square);
+    UNROLLED for (int at = 0; at < N; ++at) store(to + (row + at) * Pitch + k, square[at]);
+  }
+}
+
 template <class V> FUNCTION V op_multiply_high(V a, V b) {
 #if defined(__x86_64__)
   if constexpr (IN_REGISTER<V>) {
@@ -248,11 +276,11 @@ template <int Count, class V, class F> FUNCTION V fold_halves(V* partial, F fold
   else return fold_halves<Count / 2>(partial, fold);
 }
 
-// A whole row by a fold that is free of order. Each of `terms` is a vector.
-template <int Step, idx Length, class F, class G> FUNCTION auto fold_steps(F fold, G terms) {
+// A row of whole vectors, by a fold that is free of order.
+template <int N, idx Length, class F, class G> FUNCTION auto fold_freely(F fold, G terms) {
   auto partial = terms(0);
-  _Pragma("GCC unroll 4") for (idx k = Step; k < Length; k += Step) partial = fold(partial, terms(k));
-  return partial;
+  _Pragma("GCC unroll 4") for (idx k = N; k < Length; k += N) partial = fold(partial, terms(k));
+  return fold_lanes(partial, fold);
 }
 
 // One block of one row, read a vector at a time.

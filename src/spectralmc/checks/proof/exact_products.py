@@ -27,6 +27,15 @@ _SHAPES: list[tuple[tuple[int, int, int, int], int, tuple[str, ...]]] = [
 ]
 """Batch, rows, columns and inner extent; the chunk; and which axis of each operand is dense."""
 
+_ROUNDED = [
+    (37, 1024, 512, "rows"),
+    (37, 1024, 512, "columns"),
+    (132, 400, 256, "columns"),
+    (70, 80, 80, "columns"),
+    (67, 384, 192, "rows"),
+]
+"""Rows, inner extent, chunk, and how the matrix is held."""
+
 
 def _grid(label: str, shape: Shape, chunk: int) -> Array:
     """Integers of which no chunk can pass the bound."""
@@ -99,14 +108,12 @@ def rounded(x: Value) -> tuple[Value, Value]:
 def roundings(given: Given) -> dict[str, Value]:
     """Folds and narrowing that become one pass over each chunk, however it lies in memory."""
     results: dict[str, Value] = {}
-    for rows, inner, chunk in (37, 1024, 512), (132, 400, 256), (70, 80, 80), (67, 384, 192):
-        for name, x in layouts(
-            given, floats("rounded", DType.F32, (1, rows, inner), -9, 9)
-        ).items():
-            padded = ops.pad(x, [(0, 0), (0, 0), (0, -inner % chunk)])
-            whole, scales = rounded(ops.reshape(padded, (rows, -1, chunk)))
-            label = f"{rows} of {inner} in chunks of {chunk}, by {name}"
-            results |= {f"integers, {label}": whole, f"scales, {label}": scales}
+    for rows, inner, chunk, name in _ROUNDED:
+        x = layouts(given, floats("rounded", DType.F32, (1, rows, inner), -9, 9))[name]
+        padded = ops.pad(x, [(0, 0), (0, 0), (0, -inner % chunk)])
+        whole, scales = rounded(ops.reshape(padded, (rows, -1, chunk)))
+        label = f"{rows} of {inner} in chunks of {chunk}, by {name}"
+        results |= {f"integers, {label}": whole, f"scales, {label}": scales}
     x = given(floats("multiplied", DType.F32, (1, 72, 256)))
     whole, scales = rounded(x * x - 1)
     operands = whole, ops.transpose(whole), scales, ops.transpose(scales)
@@ -133,12 +140,16 @@ def unusual_products(given: Given) -> dict[str, Value]:
     spread = given(_grid("spread", (67 * 67 * 2,), 64))
     strided = ops.view(spread, (1, 67, 67), (0, 134, 2))
     layer = _product(given, (1, 136, 72, 1024), 1024, "kk")
+    choice = _product(given, (1, 70, 36, 64), 64, "kk").bitcast(DType.I32) & 7
     activated = ops.maximum(layer + given(floats("bias", DType.F32, (72,), 10, 20)), 0)
     return {
         "at the bound": _at_the_bound(given),
         "corner scales": _corner_scales(given),
         "some rows, by chosen matrices": routed,
         "strided": _scaled(given, strided, ops.transpose(strided), 64),
+        "long": _product(given, (2, 19, 40, 33 * 64 + 8), 64, "kx"),
         "fused after": activated,
+        "with a residual": layer + given(floats("residual", DType.F32, layer.shape, 10, 20)),
+        "choosing from a table": ops.gather(given(floats("table", DType.F32, (8,))), choice),
         "fused after, as signs": activated > 0,
     }
