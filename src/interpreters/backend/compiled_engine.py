@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar, final
 
 import numpy as np
-from attrs import frozen
 
 from effects.devices import Pageable, Placement, TransferPolicy
 from effects.errors import TransferRejected
@@ -20,27 +19,13 @@ from effects.graph import Graph
 from effects.transfers import plan_transfer
 from interpreters.compiler.plan import Address, Plan, Region, plan
 from interpreters.observers.profiler import Profiler
-from interpreters.runtime.engine import Launch, Location
+from interpreters.runtime.engine import Launch, Loaded, Location
 from interpreters.runtime.memory import Block, Memory, Workspace
 
 T = TypeVar("T")
 
 _MODULE_CHARACTERS = 30_000
 """Modules of about this size mean few compiler starts, yet work for each core."""
-
-
-@final
-@frozen(eq=False)
-class Loaded:
-    """A compiled plan. Both ways to run it take the addresses that `base_number` refers to."""
-
-    run: Callable[[tuple[int, ...]], None]
-    timed: Callable[[tuple[int, ...], Sequence[str]], Sequence[float]]
-    """Runs it call by call, each under its label for NVTX, and gives the seconds of each."""
-    kernels: Sequence[tuple[str, str]]
-    """The name and variant of each call."""
-    code: object
-    """The kernels stay loaded for as long as this lives."""
 
 
 class Backend(Protocol):

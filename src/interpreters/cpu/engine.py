@@ -18,7 +18,6 @@ from effects.devices import Cpu, Pageable
 from effects.errors import DeviceUnavailable, ToolchainUnavailable
 from interpreters.backend.compiled_engine import (
     CompiledEngine,
-    Loaded,
     base_number,
     compile_modules,
     kernel_name,
@@ -36,6 +35,7 @@ from interpreters.cpu.toolchain import (
 from interpreters.refusal import Refusal
 from interpreters.render.cpu import module_source, render
 from interpreters.render.cpu_kernel import InstructionSet
+from interpreters.runtime.engine import Loaded
 from interpreters.runtime.memory import HostMemory, pageable_bytes
 
 _PATIENCE_MILLISECONDS = 20

@@ -16,7 +16,7 @@ from attrs import evolve
 
 from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
-from interpreters.backend.compiled_engine import CompiledEngine, Loaded, base_number
+from interpreters.backend.compiled_engine import CompiledEngine, base_number
 from interpreters.backend.self_test import adds_exactly, require_ieee
 from interpreters.compiler.kernel import Multiplied
 from interpreters.compiler.plan import Plan
@@ -30,7 +30,7 @@ from interpreters.gpu.vendors import CUDA, ROCM, Vendor
 from interpreters.observers.profiler import marked
 from interpreters.refusal import Refusal
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions, named_target
-from interpreters.runtime.engine import Abandoned
+from interpreters.runtime.engine import Abandoned, Loaded
 from interpreters.runtime.memory import Workspace
 
 _GraphKey: TypeAlias = tuple[int, int, tuple[int, ...]]

@@ -20,9 +20,9 @@ from interpreters.runtime.memory import Block
 from interpreters.runtime.memory_meter import Gauge, gauging
 
 if TYPE_CHECKING:
-    from interpreters.backend.compiled_engine import Loaded
     from interpreters.compiler.footprint import Footprint
     from interpreters.compiler.plan import Call, Plan
+    from interpreters.runtime.engine import Loaded
 
 _MOST_SPANS = 200_000
 _TIMED_AT_FIRST = 4

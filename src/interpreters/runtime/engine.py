@@ -30,6 +30,20 @@ class Abandoned(Refusal):
     """A launch has failed with some of its kernels run."""
 
 
+@final
+@frozen(eq=False)
+class Loaded:
+    """A compiled plan. Both ways to run it take the addresses of its memories."""
+
+    run: Callable[[tuple[int, ...]], None]
+    timed: Callable[[tuple[int, ...], Sequence[str]], Sequence[float]]
+    """Runs it call by call, each under its label for NVTX, and gives the seconds of each."""
+    kernels: Sequence[tuple[str, str]]
+    """The name and variant of each call."""
+    code: object
+    """The kernels stay loaded for as long as this lives."""
+
+
 class Engine(Protocol):
     @property
     def memory(self) -> Memory: ...
