@@ -34,6 +34,7 @@ check: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_cycles.py
 
 check-functions: $(READY)
 	$(BIN)/python tools/check_functions.py --device $(DEVICE)
