@@ -1,8 +1,8 @@
 """Attention in one pass over blocks of keys, and its gradients, with exact sums in each block.
 
 Scores are in base 2 and the running maximum is an integer, so rescaling is exact. Blocks lie at
-absolute positions, and a masked block changes nothing. Tiles only bound the memory in use: they
-hold whole blocks, and change no bit.
+absolute positions, and a masked block changes nothing. Tiles leave out what a causal mask hides.
+They hold whole blocks, and change no bit.
 """
 
 from __future__ import annotations
