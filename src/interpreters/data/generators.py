@@ -14,7 +14,6 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from interpreters.isolation.places import Place
 from interpreters.isolation.reachability import global_aliases
 from interpreters.isolation.routing import is_alone, substituted
 from interpreters.isolation.sources import (
@@ -33,8 +32,10 @@ class Generators:
     """For the code that can be reached from `readers`."""
 
     def __init__(self, *readers: object) -> None:
-        self._readers = readers
         self._always_private = False
+        self._own = random.Random(0), np.random.RandomState(0), torch.Generator()
+        # Not a `cached_property`, whose lock another thread might hold when a worker is forked.
+        self._aliases = functools.cache(lambda: global_aliases(*readers))
 
     def before_fork(self) -> None:
         """A child must not wait for the lock of a generator that another thread was using."""
@@ -50,21 +51,13 @@ class Generators:
     def _private(self) -> Iterator[None]:
         python, numpy, of_torch = self._own
         with (
-            routed_sources(self._aliases),
+            routed_sources(self._aliases()),
             routed_torch_generator(),
             substituted([(PYTHON, python), (NUMPY, numpy), (TORCH, of_torch)]),
             _one_thread_here(),
             _DrawingFrom(of_torch),
         ):
             yield
-
-    @functools.cached_property
-    def _own(self) -> tuple[random.Random, np.random.RandomState, torch.Generator]:
-        return random.Random(0), np.random.RandomState(0), torch.Generator()
-
-    @functools.cached_property
-    def _aliases(self) -> list[Place]:
-        return global_aliases(*self._readers)
 
 
 def seed_globals(seed: int) -> None:
