@@ -130,6 +130,48 @@ def test_an_export_keeps_its_roots_apart_and_counts_from_friday(tmp_path):
     np.testing.assert_equal(chain.columns["ask"], [6.3, 0.9, 6.4, np.nan])
 
 
+RATES = {"spot": 100, "rate": 0.04, "dividend": 0}
+
+
+@pytest.mark.parametrize(
+    ("extra", "refused_row"),
+    [
+        ({"style": "American"}, 0),
+        ({"style": ["European", "A"]}, 1),
+        (RATES | {"exercise_style": "american"}, 1),
+        ({"barrier": [None, 80]}, 1),
+        ({"product": "Binary option"}, 0),
+        ({"expiry_unit": "days"}, 0),
+        (RATES | {"cash_dividend": 1}, 0),
+        (RATES | {"borrow_rate": 0.02}, 0),
+        (RATES | {"style": ["American", "European"]}, None),
+        ({"cash_dividend": 1, "borrow_rate": 0.02, "model": "gbm", "style": "E"}, None),
+        (RATES | {"forward": 99, "discount": 0.9, "cash_dividend": 1}, None),
+    ],
+)
+def test_a_quote_is_refused_if_a_term_would_change_its_price(tmp_path, extra, refused_row):
+    quotes = pd.DataFrame({"type": ["call", "put"], "strike": 95, "expiry": 1, "price": 6} | extra)
+    of_file = smc.run(chain_in(tmp_path, quotes.to_csv(index=False)), smc.Reference())
+    for found, place, first in (chain_of_columns(quotes), "index", 0), (of_file, "line", 2):
+        if refused_row is None:
+            assert found.unwrap().columns["bid"].tolist() == [6, 6]
+        else:
+            where = f"{place} {first + refused_row}, column {quotes.columns[-1]}"
+            assert found.failure().subject.endswith(where)
+
+
+def test_terms_are_seen_in_exports_and_beside_symbols(tmp_path):
+    export = EXPORT.replace("Bid,Ask\n", "Bid,Ask,Style\n").replace("0.8,\n", "0.8,,American\n")
+    assert "line 6, column Style" in refusal_of(chain_in(tmp_path, export))
+    symbols = "symbol,price,style\nSPY220318P00095000,1,american\n"
+    assert "line 2, column style" in refusal_of(chain_in(tmp_path, symbols, date(2022, 2, 4)))
+
+
+def test_money_may_stand_in_a_column_that_parity_replaces(tmp_path):
+    chain = on_reference(chain_in(tmp_path, "type,strike,expiry,price,dividend\nC,95,1,6,$1.75\n"))
+    assert "dividend" not in chain.columns
+
+
 def test_a_plain_table_may_have_dates(tmp_path):
     text = "Type;Strike;Expiry;Price\nC;95,5;2022-03-18;6,25\n"
     chain = on_reference(chain_in(tmp_path, text, date(2022, 2, 4)))

@@ -112,6 +112,57 @@ def test_other_columns_and_harmless_rows_pass():
     assert refused == []
 
 
+@pytest.mark.parametrize(
+    ("kind", "level", "change", "is_plain"),
+    [
+        ("down-out", 0, {}, True),
+        ("UpOut", "inf", {}, True),
+        ("down-and-in", 38, {}, True),
+        ("UI", 36, {}, True),
+        ("up-in", 39, {"type": "call", "rebate": 0}, True),
+        ("down-in", 33, {"strike": 32}, True),
+        ("down-out", 30, {"expiry": 0}, True),
+        ("down-out", 38, {"expiry": 0}, False),
+        ("down-out", 38, {}, False),
+        ("down-in", 0, {}, False),
+        ("down-in", 30, {}, False),
+        ("up-in", 39, {}, False),
+        ("up-in", 41, {"type": "call"}, False),
+        ("up-in", 39, {"type": "call", "rebate": 1}, False),
+        ("up-in", 39, {"type": "call"} | ASIAN, False),
+        ("up-in", 1.2, {}, False),
+        ("up-in", "120%", {"spot": 1.3}, False),
+        ("down-in", 38, {"barrier_monitoring": "monthly"}, False),
+        ("down-in", 38, {"upper_barrier": 50}, False),
+    ],
+)
+def test_a_barrier_passes_only_where_it_leaves_a_plain_option(kind, level, change, is_plain):
+    found = outcomes({"barrier": level, "barrier_type": kind} | change)
+    assert [isinstance(each, Success) for each in found] == [is_plain] * 2
+
+
+@pytest.mark.parametrize(
+    ("timing", "is_late"),
+    [
+        ("ex_date=2027-01-05;expiry_date=2027-01-04", True),
+        ("ex_date=2027-01-04;expiry_date=2027-01-04", False),
+        ("Ex-Dividend Date=5 Jan 2027;valuation_date=2026-01-04", True),
+        ("Ex-Dividend Date=4 Jan 2027;valuation_date=2026-01-04", False),
+        ("ex_date=01/02/2027;expiry_date=2027-01-15", False),
+        ("ex_date=2027-01-05;trade_date=2025-01-04", False),
+        ("dividend_pay_date=2027-01-05;expiry_date=2027-01-04", False),
+        ("ex_date=2027-01-05", False),
+        ("ex_date=2027-01-05;dividend_time=1.5", True),
+        ("days_to_dividend=400", True),
+        ("days_to_dividend=30", False),
+        ("div_t=1.5", True),
+    ],
+)
+def test_a_cash_dividend_passes_only_if_it_is_after_the_expiry(timing, is_late):
+    found = outcomes({"cash_dividend": 1} | dict(each.split("=") for each in timing.split(";")))
+    assert [isinstance(each, Success) for each in found] == [is_late] * 2
+
+
 def test_every_entry_names_the_row_and_prices_the_others_as_before():
     frame = pd.DataFrame(PUT | {"type": ["call", "put", "put"], "style": ["American", None, "Am"]})
     for entry in (pricing.price, pricing.analyse):

@@ -12,8 +12,16 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.inputs.cells import Cells, Columns, Words, cells_of_columns
-from spectralmc.pricing.inputs.contracts import PAYOFFS, SIGNS, Rule, first_broken
+from spectralmc.pricing.inputs.cells import (
+    Cells,
+    Columns,
+    Rule,
+    Words,
+    cells_of_columns,
+    first_broken,
+)
+from spectralmc.pricing.inputs.contracts import PAYOFFS, SIGNS
+from spectralmc.pricing.inputs.unpriced import first_unpriced_quote
 from spectralmc.pricing.models.interface import EXPIRY
 from spectralmc.tables.table import Column
 
@@ -64,7 +72,8 @@ def checked_chain(
         return Failure(InvalidInput(source, "give both forward and discount, or neither"))
     names = ("strike", "expiry", *_first_present(numbers, FORWARDS, RATES))
     columns = {name: numbers[name] for name in names} | {"sign": cells.meanings("type", SIGNS)}
-    if (error := first_broken(cells, _rules(cells, columns, quoted))) is not None:
+    error = first_broken(cells, _rules(cells, columns, quoted))
+    if (error := error or first_unpriced_quote(cells, columns)) is not None:
         return Failure(error)
     words = Words.of(roots)
     for code, text in enumerate(words.distinct):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date
 from pathlib import PurePath
 
@@ -12,11 +13,18 @@ from returns.result import Failure, Success
 from effects.errors import InvalidInput, StorageFailed
 from effects.program import Action, Steps, fail, program, require
 from effects.storage import CheckWritable, ReadFile, write_pieces
-from spectralmc.pricing.calibration.chain import OPTIONAL, REQUIRED, Chain, checked_chain
+from spectralmc.pricing.calibration.chain import (
+    FORWARDS,
+    OPTIONAL,
+    RATES,
+    REQUIRED,
+    Chain,
+    checked_chain,
+)
 from spectralmc.pricing.calibration.fitting import Calibration, calibration_of
 from spectralmc.pricing.calibration.symbols import symbol_column, symbols_in
 from spectralmc.pricing.calibration.trading_day import trading_day
-from spectralmc.pricing.inputs.cells import Cells, Words, among, cells_of_table
+from spectralmc.pricing.inputs.cells import Cells, Words, among, cells_of_table, other_columns
 from spectralmc.pricing.inputs.contracts import SIGNS
 from spectralmc.pricing.network.pricer import load
 from spectralmc.tables import Table, parse_table
@@ -71,7 +79,7 @@ def _of_plain_table(table: Table, quoted_on: date | None) -> Steps[Chain, Invali
             yield from fail(table.fault(0, "expiry", reason))
         quoted_on = titled.unwrap()
     names = [name for name in (*REQUIRED, *OPTIONAL) if not (quoted_on and name == "expiry")]
-    cells = yield from require(cells_of_table(table, names))
+    cells = yield from _cells(table, names)
     if quoted_on is not None:
         days = [(each - quoted_on).days for each in (yield from require(table.days("expiry")))]
         cells = evolve(cells, numbers={**cells.numbers, "expiry": np.array(days) / DAYS_A_YEAR})
@@ -85,11 +93,9 @@ def _of_symbols(table: Table, column: int, quoted_on: date | None) -> Steps[Chai
     symbols = yield from require(symbols_in(table, column))
     in_years = table.has("expiry") and not day_readings(moment_of(table.first("expiry")).day)
     names = [name for name in (*REQUIRED, *OPTIONAL) if in_years or name != "expiry"]
-    cells = yield from require(cells_of_table(table, names))
-    types, strikes = (
-        Words.of([each.type for each in symbols]),
-        np.array([s.strike for s in symbols]),
-    )
+    cells = yield from _cells(table, names)
+    types = Words.of([each.type for each in symbols])
+    strikes = np.array([each.strike for each in symbols])
     agreed = {}
     if table.has("type"):
         agreed["type"] = cells.meanings("type", SIGNS) == types.meanings(SIGNS)
@@ -130,8 +136,15 @@ def _of_export(table: Table, quoted_on: date) -> Steps[Chain, InvalidInput]:
     numbers = {"strike": read.columns["strike"][rows], "expiry": np.array(days) / DAYS_A_YEAR}
     for name, positions in ("bid", bids), ("ask", asks):
         numbers[name] = np.stack([read.columns[each] for each in positions], 1).ravel()
-    cells = Cells(numbers, {"type": Words.of(types)}, len(rows), among(table.fault, rows))
+    others = [each.rows(rows) for each in other_columns(table, list(numbers))]
+    words, fault = {"type": Words.of(types)}, among(table.fault, rows)
+    cells = Cells(numbers, words, len(rows), fault, others=others)
     return (yield from require(checked_chain(table.source, cells, roots)))
+
+
+def _cells(table: Table, names: Sequence[str]) -> Action[Cells, InvalidInput]:
+    uses_rates = all(map(table.has, RATES)) and not all(map(table.has, FORWARDS))
+    return require(cells_of_table(table, names, unused=() if uses_rates else RATES))
 
 
 def _day(table: Table, is_export: bool = False) -> Action[date, InvalidInput]:

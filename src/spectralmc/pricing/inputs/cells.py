@@ -16,11 +16,15 @@ from returns.result import Failure, Success
 from effects.errors import InvalidInput
 from effects.program import Outcome
 from spectralmc.pricing.inputs.units import misplaced_units
+from spectralmc.pricing.models.interface import Mask
 from spectralmc.tables.numbers import quoted
 from spectralmc.tables.table import Column, Table, column_key
 
 Fault: TypeAlias = Callable[[int, str, str], InvalidInput]
 """The error for a row, a column and a reason, in the words that suit where the row came from."""
+
+Rule: TypeAlias = tuple[str, Mask, str]
+"""A column, the rows where it is acceptable, and what is said of any other cell."""
 
 Positions: TypeAlias = NDArray[np.intp]
 
@@ -131,6 +135,16 @@ def among(fault: Fault, positions: Positions) -> Fault:
     return lambda row, column, reason: fault(int(positions[row]), column, reason)
 
 
+def first_broken(cells: Cells, rules: Iterable[Rule]) -> InvalidInput | None:
+    for name, acceptable, reason in rules:
+        if not acceptable.all():
+            wrong = np.flatnonzero(~acceptable)
+            row, others = int(wrong[0]), wrong.size - 1
+            also = f" (and {others:,} more in this column)" * (others > 0)
+            return cells.fault(row, name, f"{cells.shown(row, name)} {reason}{also}")
+    return None
+
+
 def cells_of_columns(
     given: Columns, required: Sequence[str], optional: Sequence[str], subject: str = "contracts"
 ) -> Outcome[Cells, InvalidInput]:
@@ -169,25 +183,30 @@ def cells_of_columns(
     return Success(Cells(columns, words_by_name, count, fault, others=others))
 
 
-def cells_of_table(table: Table, names: Sequence[str]) -> Outcome[Cells, InvalidInput]:
-    """Those of the named columns that the table has."""
+def cells_of_table(
+    table: Table, names: Sequence[str], unused: Sequence[str] = ()
+) -> Outcome[Cells, InvalidInput]:
+    """Those of the named columns that the table has. The `unused` ones may be in any unit."""
     present = [name for name in names if table.has(name)]
     read = table.numbers([name for name in present if name not in WORD_COLUMNS], blank_is_nan=True)
     if isinstance(read, Failure):
         return read
     numbers = read.unwrap()
     words = {name: Words.of(table.texts(name)) for name in present if name in WORD_COLUMNS}
-
-    def other(position: int) -> OtherColumn:
-        read = functools.cache(lambda: Words.of(table.texts(position)))
-        name = table.header[position].strip()
-        return OtherColumn(name if name.isprintable() else quoted(name), read)
-
-    others = [other(at) for at, name in enumerate(table.header) if column_key(name) not in present]
-    for row, name, reason in misplaced_units(table, numbers.columns):
+    used = {name: column for name, column in numbers.columns.items() if name not in unused}
+    for row, name, reason in misplaced_units(table, used):
         return Failure(table.fault(row, name, f"{quoted(table.texts(name)[row])} {reason}"))
-    mark, blank = numbers.decimal_mark, "an empty cell"
+    mark, blank, others = numbers.decimal_mark, "an empty cell", other_columns(table, present)
     return Success(Cells(numbers.columns, words, len(table), table.fault, mark, blank, others))
+
+
+def other_columns(table: Table, read: Sequence[str]) -> list[OtherColumn]:
+    def other(position: int) -> OtherColumn:
+        cells = functools.cache(lambda: Words.of(table.texts(position)))
+        name = table.header[position].strip()
+        return OtherColumn(name if name.isprintable() else quoted(name), cells)
+
+    return [other(at) for at, name in enumerate(table.header) if column_key(name) not in read]
 
 
 def _names(given: Columns) -> Iterable[object]:

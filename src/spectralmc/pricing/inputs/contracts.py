@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias, final
+from collections.abc import Iterator, Mapping, Sequence
+from typing import final
 
 import numpy as np
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome
-from spectralmc.pricing.inputs.cells import Cells, Fault, among, cells_of_columns, cells_of_table
+from spectralmc.pricing.inputs.cells import (
+    Cells,
+    Fault,
+    Rule,
+    among,
+    cells_of_columns,
+    cells_of_table,
+    first_broken,
+)
 from spectralmc.pricing.inputs.cells import Columns as Columns
-from spectralmc.pricing.inputs.terms import unpriced_terms
+from spectralmc.pricing.inputs.unpriced import first_unpriced
 from spectralmc.pricing.models.average import CARRY, Averaged
 from spectralmc.pricing.models.interface import Box, Mask, Model, Rows
 from spectralmc.pricing.settings.box import axes
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.tables.table import Column, Table
-
-Rule: TypeAlias = tuple[str, Mask, str]
-"""A column, the rows where it is acceptable, and what is said of any other cell."""
 
 MARKET_COLUMNS = ("spot", "strike", "rate", "dividend")
 OPTIONAL_COLUMNS = ("model", "payoff", "fixings")
@@ -111,25 +116,6 @@ def fixings_of(cells: Cells) -> Column:
     """An empty cell, like 0, asks for the continuous average."""
     given = cells.numbers.get("fixings", np.zeros(1))
     return np.broadcast_to(np.where(np.isnan(given), 0.0, given), cells.count)
-
-
-def first_broken(cells: Cells, rules: Iterable[Rule]) -> InvalidInput | None:
-    for name, acceptable, reason in rules:
-        if not acceptable.all():
-            wrong = np.flatnonzero(~acceptable)
-            row, others = int(wrong[0]), wrong.size - 1
-            also = f" (and {others:,} more in this column)" * (others > 0)
-            return cells.fault(row, name, f"{cells.shown(row, name)} {reason}{also}")
-    return None
-
-
-def first_unpriced(model: Model, cells: Cells, columns: Rows) -> InvalidInput | None:
-    """The first cell that is not read, and whose term would change its row's result."""
-    for name, words, acceptable, reason in unpriced_terms(model, cells, columns):
-        rule = name, acceptable, f"{reason}. To ignore the column, rename it"
-        if (error := first_broken(evolve(cells, words={name: words}), [rule])) is not None:
-            return error
-    return None
 
 
 def _kind_rules(model: Model, cells: Cells, signs: Column, payoffs: Column) -> Iterator[Rule]:

@@ -9,15 +9,20 @@ from returns.result import Failure, Success
 
 from effects.errors import InvalidInput
 from effects.program import Outcome, Steps, fail, program, require
-from spectralmc.pricing.inputs.cells import Cells, Columns, Positions, cells_of_columns
+from spectralmc.pricing.inputs.cells import (
+    Cells,
+    Columns,
+    Positions,
+    Rule,
+    cells_of_columns,
+    first_broken,
+)
 from spectralmc.pricing.inputs.contracts import (
     ASIAN,
     MARKET_COLUMNS,
     OPTIONAL_COLUMNS,
     PAYOFFS,
-    Rule,
     checked,
-    first_broken,
     fixings_of,
     model_columns,
 )

@@ -9,16 +9,11 @@ from effects.graph import Graph, Value, ops
 from effects.numerics.functions import exp, log, normal_cdf, normal_quantile
 from effects.numerics.slopes import normal_density
 from effects.program import Steps, fail, program, require
-from spectralmc.pricing.inputs.cells import Cells, Columns, cells_of_columns
-from spectralmc.pricing.inputs.contracts import (
-    Rule,
-    first_broken,
-    first_unpriced,
-    number_columns,
-    number_rules,
-)
+from spectralmc.pricing.inputs.cells import Cells, Columns, Rule, cells_of_columns, first_broken
+from spectralmc.pricing.inputs.contracts import number_columns, number_rules
 from spectralmc.pricing.inputs.market import discounted_forward
 from spectralmc.pricing.inputs.row_evaluation import Pass, batch_rows, over_rows
+from spectralmc.pricing.inputs.unpriced import first_unpriced
 from spectralmc.pricing.network.pricer import Pricer, as_inputs, warn_if_unfinished
 from spectralmc.pricing.settings.run import Settings, model_of
 from spectralmc.pricing.valuation.law import Law, Row, network_for

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import unicodedata
-from typing import final
+from collections.abc import Callable, Sequence
+from typing import Any, final
 
+import numpy as np
 from attrs import frozen
+from numpy.typing import NDArray
 
 from spectralmc.tables.numbers import MISSING, readings
 
@@ -39,6 +43,7 @@ def without_codes(text: str) -> str:
 class Phrase:
     """A cell."""
 
+    text: str
     words: str
     number: float
     """NaN unless the cell is one number."""
@@ -46,8 +51,8 @@ class Phrase:
     @staticmethod
     def of(text: str) -> Phrase:
         if text.strip().lower() in MISSING | {"nat"}:
-            return Phrase("", math.nan)
-        return Phrase(words_of(text), float(next(iter(readings(text).values()), math.nan)))
+            return Phrase(text, "", math.nan)
+        return Phrase(text, words_of(text), float(next(iter(readings(text).values()), math.nan)))
 
     def has(self, pattern: str) -> bool:
         """As whole words."""
@@ -71,3 +76,39 @@ class Phrase:
     def counts(self) -> bool:
         """Whether it holds a number other than 0."""
         return self.states and re.search("[1-9]", self.words) is not None
+
+    @property
+    def is_amount(self) -> bool:
+        return abs(self.number) > 0
+
+
+@final
+@frozen(eq=False)
+class PhraseColumn:
+    """Its cells are read only once its heading has given cause."""
+
+    heading: str
+    read: Callable[[], tuple[Sequence[str], NDArray[np.intp]]]
+    """The distinct cells, and which of them each row has."""
+
+    @functools.cached_property
+    def _cells(self) -> tuple[Sequence[Phrase], NDArray[np.intp]]:
+        texts, codes = self.read()
+        return list(map(Phrase.of, texts)), codes
+
+    @property
+    def phrases(self) -> Sequence[Phrase]:
+        return self._cells[0]
+
+    @property
+    def numbers(self) -> NDArray[np.float64]:
+        return self.each(lambda cell: cell.number)
+
+    def each(self, meaning: Callable[[Phrase], float]) -> NDArray[Any]:
+        """For every row."""
+        phrases, codes = self._cells
+        return np.array(list(map(meaning, phrases)) or [False])[codes]
+
+
+def headed(columns: Sequence[PhraseColumn], pattern: str) -> list[PhraseColumn]:
+    return [column for column in columns if re.fullmatch(pattern, column.heading)]
