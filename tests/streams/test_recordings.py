@@ -269,3 +269,80 @@ def test_the_settings_give_the_order_of_day_and_month(tmp_path):
     files = {"a": "date,x\n01/02/1970,1\n"}
     _, found = aligned(tmp_path, files, "[streams.a]\ndate_order = 'mdy'", clock="a")
     assert found["time_ns"] == [24 * HOUR]
+
+
+@pytest.mark.parametrize(
+    "printed", [str, lambda t: repr(float(t)), "{:.18e}".format, "{:.9g}".format]
+)
+@pytest.mark.parametrize(("method", "count"), [("previous", 30), ("next", 3000)])
+def test_printed_float32_stamps_pick_their_own_frame(tmp_path, printed, method, count):
+    text = "t,x\n" + "".join(f"{printed(np.float32(k / 30))},{k}\n" for k in range(count))
+    _, found = aligned(tmp_path, {"a": text}, f"[streams.a]\nmethod = '{method}'", rate="30")
+    assert found["a.x"] == list(range(count))
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        *([f"{k / 30:{form}}" for k in range(900)] for form in (".6f", ".9f", ".18e", ".6g", "")),
+        [100 + k / 1024 for k in range(900)],
+        [300_000 + k / 32 for k in range(900)],
+        [20_000_000 + 1002 * k for k in range(900)],
+    ],
+)
+def test_other_decimals_stay_exact(read, stamps):
+    text = "t_s,x\n" + "".join(f"{each},1\n" for each in stamps)
+    assert read(text).unwrap().stamps.rounding is None
+
+
+@pytest.mark.parametrize(
+    ("head", "first", "second", "after_ms"),
+    [
+        ("Date,Time,Millis", "2025-03-20,08:15:00,7", "2025-03-20,08:15:01,250", [7, 1250]),
+        ("Date,Time,us", "2025-03-20,08:15:00,7000", "2025-03-20,08:15:01,0", [7, 1000]),
+        ("time,ms", "2025-03-20T08:15:00,7", "2025-03-20T08:15:00,250", [7, 250]),
+        ("unix_s,msec", "1742458500,7", "1742458501,250", [7, 1250]),
+        ("Date,Time,Half", "2025-03-20,8:15:00,AM", "2025-03-20,8:15:00,PM", [0, 43_200_000]),
+    ],
+)
+def test_a_further_part_of_the_time_is_added(read, head, first, second, after_ms):
+    found = read(f"{head},x\n{first},1\n{second},2\n").unwrap()
+    assert (found.times.tolist(), found.columns) == ([MOMENT + MS * n for n in after_ms], ["x"])
+
+
+def test_milliseconds_that_are_no_part_of_the_time_stay_values(read, caplog):
+    text = "Date,Time,Millis,x\n2025-03-20,08:15:00,{},1\n2025-03-20,08:15:01,{},2\n"
+    latency = "time,ms\n2025-03-20T08:15:00,23\n2025-03-20T08:15:01,19\n"
+    for found in read(text.format(900, 1900)), read(text.format(1, 2), columns=["Millis"]):
+        assert (found.unwrap().times[0], found.unwrap().columns[0]) == (MOMENT, "Millis")
+    assert "line 3, column Millis" in str(read(text.format(900, "")).failure())
+    assert read(latency).unwrap().times[0] == MOMENT
+    assert "ms is read as values" in caplog.text
+
+
+def test_a_time_of_day_runs_on_past_midnight(read):
+    found = read("time,x\n23:59:59.5,1\n00:00:00,2\n00:00:01,3\n").unwrap()
+    assert (found.times - 24 * HOUR).tolist() == [-500 * MS, 0, SECOND]
+    refusal = str(read("time,x\n20:00:00,1\n07:00:00,2\n").failure())
+    assert "line 3, column time: '07:00:00' is before the previous time" in refusal
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "20-MAR-25 08.15.00.000000 AM",
+        "2025. 3. 20. 오전 8:15:00",
+        "2025/3/20 上午8:15:00",
+        "Donnerstag, 20. März 2025 08:15:00",
+        "[2025-03-20 08:15:00]",
+    ],
+)
+def test_dates_of_databases_and_of_browsers_abroad(read, cell):
+    assert read(f'time,x\n"{cell}",1\n').unwrap().times.tolist() == [MOMENT]
+
+
+def test_a_unit_in_a_comment_or_in_metadata_is_obeyed_and_a_clocks_name_is_none(read):
+    fields = [pa.field("t", pa.float64(), metadata={"unit": "ms"}), pa.field("x", pa.float64())]
+    for data in "# Units: ms, V\nt,x\n1.5,1\n", pa.table([[1.5], [1.0]], schema=pa.schema(fields)):
+        assert read(data).unwrap().times.tolist() == [1500_000]
+    assert read("time (gnss),x\n1.5,1.#INF00\n").unwrap().times.tolist() == [1500 * MS]

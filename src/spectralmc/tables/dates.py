@@ -33,6 +33,16 @@ _OTHER_MONTH_NAMES = (
     "dezember dez décembre déc diciembre dic dicembre dezembro",
 )
 """In German, French, Spanish, Italian, Portuguese and Dutch."""
+_OTHER_WEEKDAY_NAMES = (
+    "montag lundi lunes lunedì maandag",
+    "dienstag mardi martes martedì dinsdag",
+    "mittwoch mercredi miércoles mercoledì woensdag",
+    "donnerstag jeudi jueves giovedì donderdag",
+    "freitag vendredi viernes venerdì vrijdag",
+    "samstag samedi sábado sabato zaterdag",
+    "sonntag dimanche domingo domenica zondag",
+)
+"""In full only, since `mar` is a month too."""
 _FILLERS = "_ : @ um à de a las alle ore às om 年 月 日 년 월 일"
 _THREE_NUMBERS = re.compile(r"[0-9]([-/._:]) ?[0-9]+\1 ?[0-9]|[年년] ?[0-9]+[月월]")
 _LAST_YEAR_IN_TWO_DIGITS = 2068
@@ -40,12 +50,14 @@ _LAST_YEAR_IN_TWO_DIGITS = 2068
 _PATTERN = re.compile(r"(?<![a-z])" + r"[-/. ]?".join(["(dd?|mm?m?|yyyy|yy)"] * 3) + "(?![dmy])")
 
 
+def _together(english: Iterable[Iterable[str]], others: Iterable[str]) -> list[tuple[str, ...]]:
+    return [(*ours, *theirs.split()) for ours, theirs in zip(english, others, strict=True)]
+
+
 class _Vocabulary(parserinfo):  # type: ignore[misc]
     JUMP = (*parserinfo.JUMP, *_FILLERS.split())
-    MONTHS = tuple(
-        (*english, *others.split())
-        for english, others in zip(parserinfo.MONTHS, _OTHER_MONTH_NAMES, strict=True)
-    )
+    MONTHS = _together(parserinfo.MONTHS, _OTHER_MONTH_NAMES)
+    WEEKDAYS = _together(parserinfo.WEEKDAYS, _OTHER_WEEKDAY_NAMES)
 
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         """dateutil's own takes the century from today's date."""

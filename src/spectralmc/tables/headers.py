@@ -99,7 +99,7 @@ def _with_units(
     if len(set(row)) == len(row):  # else it is no header itself, as `second,Volt,Volt` is not
         before = [at for at in before if _may_be_names(heads[at])]
     if likeliest not in comments:
-        before = [at for at in before if at not in comments or _names_time(heads[at])]
+        before = [at for at in before if at not in comments or _is_about_columns(heads[at])]
     after = [at for at in alike if at > likeliest]
     if before and _are_units(row, heads[before[-1]], likeliest not in comments):
         # A row such as Campbell Scientific's `,,Avg,Smp` may follow.
@@ -137,6 +137,10 @@ def _times_unit(row: Row, header: Row) -> bool:
 
 def _names_time(row: Row) -> bool:
     return any(map(is_probably_time, row))
+
+
+def _is_about_columns(comment: Row) -> bool:
+    return _names_time(comment) or comment[0].lower().startswith("unit")
 
 
 def _may_be_names(row: Row) -> bool:

@@ -32,10 +32,12 @@ _CLOCK = re.compile(
 )
 """After an offset, browsers, Java and Go name the zone too. `date` writes the year last."""
 _WITHOUT_COLONS = re.compile(
-    r"([0-9]{8}|[0-9]{1,4}[-/._][0-9]{1,2}[-/._][0-9]{2,4})(?:[T_-]|,? )"
+    r"([0-9]{8}|[0-9]{1,4}[-/._](?:[0-9]{1,2}|[A-Za-z]{3})[-/._][0-9]{2,4})(?:[T_-]|,? )"
     r"([0-9]{2})([-._]?)([0-9]{2})\3([0-9]{2})(?![0-9])"
 )
-"""As in `20240531T143000` and `2024-05-31_14-30-00`."""
+"""As in `20240531T143000`, `2024-05-31_14-30-00` and `31-MAY-24 02.30.00 PM`."""
+_HALVES = {"上午": "AM", "午前": "AM", "오전": "AM", "下午": "PM", "午後": "PM", "오후": "PM"}
+_HALF_FIRST = re.compile(rf"({'|'.join(_HALVES)}) ?([0-9:.]+)")
 _ELAPSED_DAYS = re.compile(r"(-?[0-9]{1,6}) days?,? ?\+?")
 """As pandas and Python print a duration."""
 
@@ -68,6 +70,9 @@ def moment_of(cell: str) -> Moment:
         return Moment(cell, None)
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+        cell = _HALF_FIRST.sub(lambda found: f" {found[2]} {_HALVES[found[1]]}", cell)
+    if cell.startswith("[") and cell.endswith("]"):
+        cell = cell[1:-1]
     if packed := _WITHOUT_COLONS.match(cell):
         cell = f"{packed[1]} {packed[2]}:{packed[4]}:{packed[5]}{cell[packed.end() :]}"
     if (clock := _CLOCK.search(cell)) is None:

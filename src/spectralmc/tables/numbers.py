@@ -17,12 +17,13 @@ _LONGEST_QUOTATION = 60
 
 MISSING = frozenset(("", "-", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"))
 """What stands for no value, in lower case."""
+_OLD_WINDOWS_NANS = ("1.#qnan", "1.#qnan0", "-1.#ind", "-1.#ind00")
 NO_NUMBER = {
-    **dict.fromkeys((*MISSING, "+nan", "nan(ind)", "-nan(ind)", "1.#qnan", "-1.#ind"), math.nan),
+    **dict.fromkeys((*MISSING, "+nan", "nan(ind)", "-nan(ind)", *_OLD_WINDOWS_NANS), math.nan),
     **{
         sign + word: -math.inf if sign == "-" else math.inf
         for sign in ("", "+", "-")
-        for word in ("inf", "infinity", "\u221e", "1.#inf")
+        for word in ("inf", "infinity", "\u221e", "1.#inf", "1.#inf00")
     },
 }
 """What a logger prints in place of a finite number, in lower case."""

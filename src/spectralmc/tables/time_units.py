@@ -41,8 +41,10 @@ _SCALED = re.compile(
 _PACKED = re.compile(r"\bh+[: .]?m+[: .]?s+\b|hh[: .]?mm|mm[: .]?ss|min[:.]s|yymmdd")
 _NO_UNIT = re.compile(
     r"gps|tai|utc|gmt|unix|posix|epoch|ros|sys|abs|rel|absolute|relative|elapsed|local|time|ts"
-    r"|timestamp|float|double|int|uint|real|na|n|a|none|units?"
+    r"|timestamp|float|double|int|uint|real|na|n|a|none|units?|sensors|xsens|ins|ahrs|os|windows"
 )
+_PLURAL = re.compile(r".?s|.*[^isu]s")
+"""Unlike `gnss`, `bus` and `axis`."""
 _IN_A_TITLE = re.compile(
     rf"\b(time|(time ?)?stamps?)( (is |are )?(given )?in| units?( is)?\W*) ?\b(?P<unit>{_ANY})\b"
     r"(?! ?\w)"
@@ -130,7 +132,7 @@ def _in_brackets(text: str) -> str | None:
         stated = _only(text, _among_words(words) or {_unit_of(words[0])} - {None})
         return stated.unit if stated else None
     word = "".join(words)
-    may_be_one = (word.endswith("s") or not word.isascii()) and not _NO_UNIT.fullmatch(word)
+    may_be_one = (_PLURAL.fullmatch(word) or not word.isascii()) and not _NO_UNIT.fullmatch(word)
     return _unit_of(word) or ("unclear" if may_be_one else None)
 
 

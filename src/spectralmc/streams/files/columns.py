@@ -10,6 +10,7 @@ from attrs import frozen
 
 from effects.errors import InvalidInput
 from effects.program import Action, require
+from spectralmc.streams.files.precision import printed_rounding
 from spectralmc.streams.times import Times
 from spectralmc.tables import Table
 from spectralmc.tables.chunks import BETWEEN, Column
@@ -53,7 +54,7 @@ class Columns(Protocol):
         """The column alone, if it may hold dates or times of day."""
 
     def rounding(self, column: int, unit: str) -> Times | None:
-        """Of times that are stored as floats."""
+        """Of times that are floats, or were before they were printed."""
 
     def times(self, column: int, unit: str) -> Action[Times, InvalidInput]: ...
 
@@ -96,8 +97,8 @@ class TextColumns:
     def text(self, column: int) -> Table:
         return self.table.alone(column)
 
-    def rounding(self, column: int, unit: str) -> None:
-        return None
+    def rounding(self, column: int, unit: str) -> Times | None:
+        return printed_rounding(self.table.chunks(column), unit)
 
     def has_fractions(self, column: int) -> bool:
         return any(re.search("[.,]", chunk) for chunk in self.table.chunks(column))

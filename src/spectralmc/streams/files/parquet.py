@@ -35,6 +35,8 @@ class ParquetColumns:
     source: str
     names: Sequence[str]
     arrays: Sequence[Any]
+    units: Mapping[str, str]
+    """By name, from the fields' metadata."""
     titles: Sequence[str] = ()
 
     def place(self, row: int) -> str:
@@ -51,7 +53,7 @@ class ParquetColumns:
         return "ns" if _is_temporal(array.type) or is_large else None
 
     def unit_cell(self, column: int) -> str:
-        return ""
+        return self.units.get(self.names[column], "")
 
     def has_fractions(self, column: int) -> bool:
         if (text := self.text(column)) is not None:
@@ -111,7 +113,9 @@ def parse_parquet(
     names: list[str] = []
     arrays: list[Any] = []
     try:
-        for name, array in _read(pq.ParquetFile(pa.BufferReader(data)), time_column).items():
+        file = pq.ParquetFile(pa.BufferReader(data))
+        units = {field.name: _unit_of(field) for field in file.schema_arrow}
+        for name, array in _read(file, time_column).items():
             spread = _spread(name, array)
             names += list(spread)
             arrays += spread.values()
@@ -120,7 +124,7 @@ def parse_parquet(
     except (pa.ArrowException, OSError, ValueError) as error:
         reason = f"it cannot be read as Parquet: {' '.join(str(error).split())}"
         return (yield from fail(InvalidInput(source, reason)))
-    return ParquetColumns(source, names, arrays)
+    return ParquetColumns(source, names, arrays, units)
 
 
 def parquet_bytes(columns: Mapping[str, NDArray[Any]]) -> memoryview:
@@ -170,6 +174,11 @@ def _read(file: Any, time_column: str | None) -> dict[str, Any]:
             if columns.setdefault(label, field) is not field:
                 raise ValueError("two columns have one name")
     return columns
+
+
+def _unit_of(field: Any) -> str:
+    notes = field.metadata or {}
+    return bytes(notes.get(b"unit") or notes.get(b"units", b"")).decode(errors="replace")
 
 
 def _fields(name: str, array: Any) -> Iterator[tuple[str, Any]]:
