@@ -81,6 +81,15 @@ def test_the_context(rope, stated, context):
     assert config_of(LLAMA | scaled(rope, stated)).context == context
 
 
+def test_keys_that_describe_the_model_as_it_is_change_nothing():
+    qwen = SHAPE | {"model_type": "qwen3"}
+    notes = {"license": "mit", "pad_token": "<pad>", "hidden_activation": "silu"}
+    assert config_of(qwen | notes | {"use_qk_norm": True}) == config_of(qwen)
+    for key, value in ("use_qk_norm", True), ("hidden_activation", "gelu"):
+        with pytest.raises(Unusable, match=key):
+            config_of(LLAMA | {key: value})
+
+
 def test_attn_factor_multiplies_the_amplitude():
     """This is the value in DeepSeek-R1-0528-Qwen3-8B, which cancels the usual amplitude."""
     cancelled = config_of(LLAMA | scaled(YARN | {"attn_factor": 0.8782488562869419}, 64))

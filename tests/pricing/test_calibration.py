@@ -145,6 +145,7 @@ RATES = {"spot": 100, "rate": 0.04, "dividend": 0}
         (RATES | {"cash_dividend": 1}, 0),
         (RATES | {"borrow_rate": 0.02}, 0),
         (RATES | {"style": ["American", "European"]}, None),
+        ({"style": ["AM", "PM"]}, None),
         ({"cash_dividend": 1, "borrow_rate": 0.02, "model": "gbm", "style": "E"}, None),
         (RATES | {"forward": 99, "discount": 0.9, "cash_dividend": 1}, None),
     ],

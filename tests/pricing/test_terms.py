@@ -41,6 +41,7 @@ UNPRICED = {
             style=American;Style=A;option_style=AMER;is_american=True;American?=yes;early_exercise=1
             ExerciseStyle=2;details.exercise_style=american;option_type=American Put;amer/euro=A
             exercise=Amercian;european=False;exercise_dates=0.25 0.5
+            can_exercise_early=yes;ex_type=A;exercise_rule=any time
             product=Bermudan option;exercise=non-European;contract=AMERICAN_PUT_40"""),
         {"type": "call", "dividend": 0.02, "exercise": "american"},
         {"spot": 1, "strike": 1, "american": 1},
@@ -53,6 +54,7 @@ UNPRICED = {
     "a cash dividend": [
         *cases("""cash_dividend=0.5;Dividend Amount=$0.50;discrete_dividends=0.25:1 0.75:1;DPS=1
             div_amt=1;dividends=[(0.5, 1.0)];dividend_schedule=0.5/1;div1=0.4;Dividend ($)=1"""),
+        *cases("expected_dividend=0.5;quarterly_dividend=0.5;dividend_dollars=1"),
         {"dividend": 0.5, "dividend_type": "cash"},
         {"dividend": 0.5, "dividend_time": 0.25},
         {"dividend_time": 0.25, "cash_dividend": 1},
@@ -86,6 +88,8 @@ HARMLESS = [
         market_cap=3e12;cap=3e12;floor=3;repo=pricing;borrow=0;settlement=cash;payout=10;digital=0
         product=vanilla;option_type=European put;compounding=continuous;notes=not a barrier
         next_dividend=2026-03-01;notional=1000000;expiry_unit=years;strike_type=fixed;quanto=N"""),
+    *cases("security=Bank of America Put;contract=Western Digital Put;barrier_to_entry=high"),
+    {"dividend": 0.05, "annual_dividend": 1.8},
     {"type": "call", "exercise": "american"},
     {"lookback": 20, "is_european": True},
     {"payoff": "european", "averaging": "geometric", "repo_rate": 0.06},

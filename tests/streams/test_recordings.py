@@ -346,3 +346,18 @@ def test_a_unit_in_a_comment_or_in_metadata_is_obeyed_and_a_clocks_name_is_none(
     for data in "# Units: ms, V\nt,x\n1.5,1\n", pa.table([[1.5], [1.0]], schema=pa.schema(fields)):
         assert read(data).unwrap().times.tolist() == [1500_000]
     assert read("time (gnss),x\n1.5,1.#INF00\n").unwrap().times.tolist() == [1500 * MS]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "# Sampling time in ms: 10",
+        "# exposure time in ms",
+        "# Unit 7, bench B",
+        "Day,Monday",
+        "Date,Time\n20.03.2025,08:15:00",
+    ],
+)
+def test_a_title_about_something_else_changes_nothing(read, title):
+    found = read(f"{title}\na,x\n0.5,1\n1.5,2\n").unwrap()
+    assert (found.times.tolist(), found.columns) == ([500 * MS, 1500 * MS], ["x"])

@@ -22,6 +22,8 @@ Rows: TypeAlias = Sequence[tuple[int, Row]]
 _SECONDS = re.compile(r"[\[(]?([mnuµ]?s|sec|seconds)[\])]?")
 _UNIT = re.compile(rf"{_SECONDS.pattern}|\[.*\]|\(.*\)|-|m|mm|rad|deg|°|%|\w+/s\S*")
 _LABEL = re.compile(r"^\s*(units?\b\W*|in )", re.IGNORECASE)
+_CALENDAR_LABEL = re.compile("(Day|Week|Month|Year):?")
+"""As in the title `Day,Monday`."""
 _DATE_PATTERN = re.compile(r"\W*(yy|mm|dd|hh)[ymdhsftz0\W]{3,}", re.IGNORECASE)
 
 
@@ -101,7 +103,8 @@ def _with_units(
     if likeliest not in comments:
         before = [at for at in before if at not in comments or _is_about_columns(heads[at])]
     after = [at for at in alike if at > likeliest]
-    if before and _are_units(row, heads[before[-1]], likeliest not in comments):
+    is_next = bool(before) and not any(before[-1] < at < likeliest for at in alike)
+    if before and _are_units(row, heads[before[-1]], is_next and likeliest not in comments):
         # A row such as Campbell Scientific's `,,Avg,Smp` may follow.
         further = [at for at in after[:1] if not any(map(is_value, heads[at]))]
         return before[-1], likeliest, max([likeliest, *further])
@@ -112,7 +115,9 @@ def _with_units(
         names, units = before[-2:]
         if _times_unit(heads[units], heads[names]):
             return names, units, likeliest
-    is_above = before and _times_unit(heads[before[-1]], row) and not _names_time(heads[before[-1]])
+    above = heads[before[-1]] if before else [""]
+    is_title = _names_time(above) or _CALENDAR_LABEL.fullmatch(above[0].strip())
+    is_above = not is_title and _times_unit(above, row)
     return likeliest, before[-1] if is_above else 0, likeliest
 
 
@@ -140,7 +145,8 @@ def _names_time(row: Row) -> bool:
 
 
 def _is_about_columns(comment: Row) -> bool:
-    return _names_time(comment) or comment[0].lower().startswith("unit")
+    label = _LABEL.match(comment[0])
+    return _names_time(comment) or bool(label and is_time_unit(comment[0][label.end() :]))
 
 
 def _may_be_names(row: Row) -> bool:

@@ -188,10 +188,8 @@ class Table:
             return BETWEEN.join([left and right and f"{left} {right}" for left, right in pairs])
 
         cells = [list(map(chunk, self.chunks(0), other.chunks(0)))]
-        header, units = (
-            [f"{self.header[0]} + {other.header[0]}"],
-            [f"{self.unit(0)} {other.unit(0)}"],
-        )
+        header = [f"{self.header[0]} + {other.header[0]}"]
+        units = [f"{self.unit(0)} {other.unit(0)}"]
         return evolve(self, header=header, cells=cells, units=units)
 
     def with_column(self, name: str, values: NDArray[Any], decimal_mark: str) -> Table:

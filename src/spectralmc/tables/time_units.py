@@ -47,8 +47,10 @@ _PLURAL = re.compile(r".?s|.*[^isu]s")
 """Unlike `gnss`, `bus` and `axis`."""
 _IN_A_TITLE = re.compile(
     rf"\b(time|(time ?)?stamps?)( (is |are )?(given )?in| units?( is)?\W*) ?\b(?P<unit>{_ANY})\b"
-    r"(?! ?\w)"
+    r"(?! ?\w| ?[:=] ?[-+.0-9])"
 )
+"""One with a figure after it, as in `sampling time in ms: 10`, is about that figure."""
+_OTHER_TIME = re.compile(r"\b(exposure|integration|settling|dead|rise|response|delay|total) time\b")
 _LISTED_FIRST = re.compile(
     r"^\W*((columns?|format|fields)\W*)?(ts?|time|(time ?)?stamp|elapsed) ?(?=[\[(]|[mun]s\b)"
     rf"[\[(]?(?P<unit>{_ANY})\b(?!\W*[0-9])"
@@ -104,7 +106,8 @@ def unit_in_cell(cell: str) -> StatedUnit | None:
 
 def unit_in_titles(titles: Iterable[str]) -> StatedUnit | None:
     """As in `timestamps are in microseconds`, `Time unit: ms` and `time [ms] x [m]`."""
-    texts, patterns = list(map(words_of, titles)), (_IN_A_TITLE, _LISTED_FIRST)
+    texts = [_OTHER_TIME.sub("", words_of(title)) for title in titles]
+    patterns = _IN_A_TITLE, _LISTED_FIRST
     found = [match for text in texts for pattern in patterns for match in pattern.finditer(text)]
     return _only("; ".join(each[0] for each in found), {_unit_of(each["unit"]) for each in found})
 

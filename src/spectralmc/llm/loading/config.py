@@ -67,7 +67,9 @@ def config_of(document: Mapping[str, Any]) -> Config:
     settings = Settings({**defaults, **document})
     settings.only("model_type", family)
     settings.only("architectures", [model_class], [_OTHER_CLASS_NAMES.get(family, model_class)], [])
-    settings.only("hidden_act", "silu", "swish")
+    for key in "hidden_act", "hidden_activation":
+        settings.only(key, "silu", "swish")
+    settings.only("use_qk_norm", family == "qwen3", False)
     settings.only("is_causal", True)
     if _MODEL_CODE & settings.table("auto_map").keys():
         raise Unusable("auto_map asks for the model's own code, which is never run")

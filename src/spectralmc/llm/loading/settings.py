@@ -37,6 +37,7 @@ _DESCRIBING = (
     *("name_or_path", "model_name", "tokenizer_class", "is_llama_config", "finetuned", "prefix"),
     *("transformers_version", "unsloth_fixed", "unsloth_version", "initial_context_length"),
     *("max_sequence_length", "model_max_length", "max_seq_len", "seq_length"),
+    *("license", "base_model", "use_fast", "bos_token", "eos_token", "pad_token", "unk_token"),
     "max_window_layers",  # left over from Qwen, whose own configs have it read
 )
 _WITHOUT_EFFECT = frozenset([*_TRAINING, *_CALLING, *_GENERATING, *_DESCRIBING])

@@ -20,7 +20,7 @@ from spectralmc.pricing.terms.averages import AVERAGES
 from spectralmc.pricing.terms.barriers import BARRIERS, idle_barriers
 from spectralmc.pricing.terms.conventions import EXPIRY_UNIT, RATES
 from spectralmc.pricing.terms.dividends import CASH_DIVIDENDS, first_dividend_time
-from spectralmc.pricing.terms.exercise import EXERCISE_STYLES
+from spectralmc.pricing.terms.exercise import EXERCISE_STYLES, is_time_of_settlement
 from spectralmc.pricing.terms.headings import DESCRIPTION
 from spectralmc.pricing.terms.payoffs import PAYOFFS
 from spectralmc.pricing.terms.phrases import PhraseColumn, without_codes, words_of
@@ -63,6 +63,7 @@ def _first_stated(terms: Sequence[Term], cells: Cells, rows: Facts) -> InvalidIn
         for term in terms
         if re.fullmatch(term.heading, column.heading)
         and (where := column.each(term.is_stated)).any()
+        and not is_time_of_settlement(column)
     ]
     if not stated:
         return None

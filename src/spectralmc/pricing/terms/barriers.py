@@ -67,7 +67,7 @@ def _is_named(pattern: str) -> Callable[[Phrase], bool]:
 BARRIERS = (
     Term(
         _HAS_BARRIER,
-        heading_with(_BARRIER, but=rf"{WHEN}|monitor\w*|observ\w*|shift|rebate|information"),
+        heading_with(_BARRIER, but=rf"{WHEN}|monitor\w*|observ\w*|shift|rebate|information|entry"),
         lambda cell: cell.states and not cell.has(_MONITORING),
         lambda rows: rows["idle_barrier"] == 0,
     ),

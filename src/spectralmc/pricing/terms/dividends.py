@@ -85,9 +85,16 @@ CASH_DIVIDENDS = (
     ),
     Term(
         _CASH_DIVIDEND,
-        _DIVIDEND,
+        rf"((expected|forecast|projected|upcoming) )?({_DIVIDEND})( dollars)?",
         lambda cell: cell.counts,
         lambda rows: _dividend_falls_due(rows) & (rows["cell"] != rows["dividend"]),
+        moves_underlying=True,
+    ),
+    Term(  # beside a yield, this is what that was worked out from
+        _CASH_DIVIDEND,
+        rf"(annual|quarterly|monthly) ({_DIVIDEND})( amount)?",
+        lambda cell: cell.counts,
+        lambda rows: _dividend_falls_due(rows) & (rows["dividend"] == 0),
         moves_underlying=True,
     ),
     Term(

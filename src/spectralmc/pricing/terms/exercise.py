@@ -13,14 +13,19 @@ from spectralmc.pricing.terms.headings import (
     heading_with,
     product,
 )
-from spectralmc.pricing.terms.phrases import Phrase
+from spectralmc.pricing.terms.phrases import Phrase, PhraseColumn
 from spectralmc.pricing.terms.term import Facts, Term
 
 _EXERCISE = r"exercise|exercisable|exerc?|excercise"
-_EARLY = r"americ\w*|amerik\w*|amer|bermud\w*"
+_EARLY = r"(?!americas?\b)americ\w*|amerik\w*|amer|bermud\w*"
 _AT_EXPIRY = r"^e$|eu|eur\w*|expiry|expiration|maturity"
 _PROCEDURE = r"auto\w*|manual|cash|physical|delivery|call|put"
 _EARLY_EXERCISE = "states early exercise, which is not priced and could change this row's price"
+
+
+def is_time_of_settlement(column: PhraseColumn) -> bool:
+    """Beside `PM`, a style of `AM` is the morning."""
+    return {cell.words for cell in column.phrases} - {"", "am"} == {"pm"}
 
 
 def _is_early(cell: Phrase) -> bool:
@@ -45,9 +50,9 @@ def _early_exercise_pays(rows: Facts) -> Mask:
 EXERCISE_STYLES = (
     Term(
         _EARLY_EXERCISE,
-        rf"(.* )?(({_EXERCISE}) ?({KIND}|right|mode|method)|ex ?style|early ?exerc\w*)"
+        rf"(.* )?(({_EXERCISE}) ?({KIND}|right|mode|method|rule)|ex ?style|early ?exerc\w*)"
         r"( code| flag| allowed| a e)?"
-        rf"|opt(ion)? ({_EXERCISE})|({_EXERCISE}) (early|a e)"
+        rf"|opt(ion)? ({_EXERCISE})|(can )?({_EXERCISE}) (early|a e)"
         rf"|({_EARLY}|a|am) (or )?(eur\w*|eu?)|(eur\w*|eu?) (or )?({_EARLY}|a|am)",
         _is_early,
         _early_exercise_pays,
@@ -72,7 +77,7 @@ EXERCISE_STYLES = (
     ),
     Term(
         _EARLY_EXERCISE,
-        rf"(({OWNER}) ?)?style",
+        rf"(({OWNER}) ?)?style|ex type",
         lambda cell: cell.words in ("a", "am"),
         _early_exercise_pays,
     ),

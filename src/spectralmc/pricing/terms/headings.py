@@ -26,7 +26,8 @@ def flag(pattern: str) -> str:
 
 
 def product(pattern: str) -> str:
-    """A cell that names this kind of option. `American Airlines` does not."""
+    """A cell that names this kind of option, and not a company such as `American Airlines`."""
     option = r"options?|opt|calls?|puts?|style|exercise|vanilla"
     alone = rf"^((fx|eq|equity|index|stock) )?({pattern})$"
-    return rf"{alone}|({pattern}) ?({option})|({option}) ({pattern})$"
+    no_company = "(?<!anglo )(?<!western )(?<!latin )"
+    return rf"{alone}|{no_company}({pattern}) ?({option})|({option}) ({pattern})$"

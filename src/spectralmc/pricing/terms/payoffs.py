@@ -13,7 +13,7 @@ from spectralmc.pricing.terms.headings import (
 from spectralmc.pricing.terms.term import Facts, Term
 
 _EXOTIC = r"cliquet|ratchet|auto ?call\w*|chooser|quanto|f(orwar|w)d ?start\w*"
-_SELDOM = r"rainbow|(best|worst) ?of|shout|parisian|callable|exotic"
+_SELDOM = r"rainbow|(best|worst) ?of|shout|parisian|callable|exotic|path dependent"
 _OTHER_KIND = "states a kind of option that is not priced"
 _DIGITAL = "states a digital, and the column payoff does not"
 

@@ -96,10 +96,8 @@ def read_recording(
             parts.append((labels, (yield from source_of(rule, subject, episodes))))
     for warning in _warnings(names, clock.columns, groups, settings, infinite):
         yield from Warn(f"{source}: {warning}")
-    time_column, columns = (
-        " + ".join(names[at] for at in clock.columns),
-        [names[at] for at in positions],
-    )
+    time_column = " + ".join(names[at] for at in clock.columns)
+    columns = [names[at] for at in positions]
     return Recording(
         name, time_column, clock.unit, Rounded(times, clock.rounding), columns, missing, parts
     )
