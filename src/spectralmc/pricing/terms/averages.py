@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from spectralmc.pricing.terms.headings import (
-    AVERAGE,
-    DESCRIPTION,
-    KIND,
-    flag,
-    product,
-)
+from spectralmc.pricing.terms.headings import AVERAGE, DESCRIPTION, KIND, flag, product
 from spectralmc.pricing.terms.term import Term
 
 _OTHER_AVERAGE = "states an average other than the one that payoff and fixings give"

@@ -9,12 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from spectralmc.pricing.models.interface import Mask
-from spectralmc.pricing.terms.headings import (
-    DESCRIPTION,
-    WHEN,
-    heading_with,
-    product,
-)
+from spectralmc.pricing.terms.headings import DESCRIPTION, WHEN, heading_with, product
 from spectralmc.pricing.terms.phrases import Phrase, PhraseColumn, headed
 from spectralmc.pricing.terms.term import Facts, Term
 

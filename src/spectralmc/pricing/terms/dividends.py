@@ -9,11 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spectralmc.pricing.models.interface import Mask
-from spectralmc.pricing.terms.headings import (
-    KIND,
-    WHEN,
-    heading_with,
-)
+from spectralmc.pricing.terms.headings import KIND, WHEN, heading_with
 from spectralmc.pricing.terms.phrases import Phrase, PhraseColumn, headed
 from spectralmc.pricing.terms.term import Facts, Term
 from spectralmc.tables.dates import orders_shown
@@ -27,7 +23,7 @@ _CASH_DIVIDEND = (
     "dividends' present value off the spot"
 )
 _NOT_THE_NEXT_EX = r"pay\w*|paid|record|declar\w*|announce\w*|last|previous|prior|since"
-_IN_YEARS = heading_with(_DIVIDEND, r"times?|years|t", but=r"dates?|days")
+_IN_YEARS = heading_with(_DIVIDEND, r"times?|years|t", but=r"dates?|days|yield|growth")
 _IN_DAYS = r"days (to|until) (next )?(ex ?)?(dividend|div)|(ex ?)?(dividend|div) (time )?days"
 _EX_DATE = rf"{heading_with(f'{_DIVIDEND}|exdiv', 'dates?|dt')}|ex ?(date|dt)|ex (dividend|div)"
 _EXPIRY_DATE = r"(expiry|expiration|maturity)( date| dt)?"

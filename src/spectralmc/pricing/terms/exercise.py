@@ -5,14 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from spectralmc.pricing.models.interface import Mask
-from spectralmc.pricing.terms.headings import (
-    DESCRIPTION,
-    KIND,
-    OWNER,
-    flag,
-    heading_with,
-    product,
-)
+from spectralmc.pricing.terms.headings import DESCRIPTION, KIND, OWNER, flag, heading_with, product
 from spectralmc.pricing.terms.phrases import Phrase, PhraseColumn
 from spectralmc.pricing.terms.term import Facts, Term
 

@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from spectralmc.pricing.models.interface import Mask
-from spectralmc.pricing.terms.headings import (
-    AVERAGE,
-    DESCRIPTION,
-    KIND,
-    flag,
-    product,
-)
+from spectralmc.pricing.terms.headings import AVERAGE, DESCRIPTION, KIND, flag, product
 from spectralmc.pricing.terms.term import Facts, Term
 
 _EXOTIC = r"cliquet|ratchet|auto ?call\w*|chooser|quanto|f(orwar|w)d ?start\w*"

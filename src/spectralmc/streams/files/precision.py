@@ -32,7 +32,7 @@ def printed_rounding(chunks: Sequence[str], unit: str) -> Times | None:
         return None
     floats = printed.astype(np.float32)
     added = np.ceil(abs(printed - floats) * NANOSECONDS_IN[unit]).astype(np.int64)
-    rounding: Times = added + rounding_of(floats, unit)
+    rounding: Times = added + np.asarray(rounding_of(floats, unit))
     return rounding
 
 

@@ -15,10 +15,7 @@ from spectralmc.streams.files.settings import StreamSettings
 from spectralmc.streams.times import SECOND, Times, refuse_any, repeats
 from spectralmc.tables.stamps import NANOSECONDS_IN
 from spectralmc.tables.table import column_key
-from spectralmc.tables.time_units import (
-    is_time_unit,
-    unit_in_name,
-)
+from spectralmc.tables.time_units import is_time_unit, unit_in_name
 
 _WHOLE_SECONDS = re.compile(r"(|.*[\W_])(secs?|seconds)", re.IGNORECASE)
 _ENDINGS = dict.fromkeys(("nanosec", "nsec", "nsecs", "nanos", "nanoseconds"), "ns")
