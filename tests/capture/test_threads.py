@@ -114,7 +114,7 @@ class Drawing:
         ones = torch.ones(20)
         tensors = [torch.randn(20), torch.randperm(5), torch.randint(1, 9, (3,)), F.dropout(ones)]
         tensors += [torch.rand_like(ones), torch.normal(ones), ones.multinomial(2)]
-        with torch.random.fork_rng(), torch.inference_mode():
+        with torch.random.fork_rng(devices=[]), torch.inference_mode():
             torch.manual_seed(torch.initial_seed() + 1)
             tensors.append(F.dropout(ones))
         tensors.append(torch.rand(2, generator=torch.default_generator))

@@ -46,7 +46,7 @@ def fixed_settings() -> Iterator[None]:
 
 def _without_mkldnn(
     select: Callable[..., object],
-    x: torch.Tensor,
+    input: torch.Tensor,  # torch 2.11 gives it by this name
     weight: torch.Tensor,
     *,
     padding: Sequence[int],
@@ -60,14 +60,16 @@ def _without_mkldnn(
     """
     kinds: Any = torch._C._ConvBackend  # type: ignore[attr-defined]
     chosen = select(
-        x, weight, padding=padding, dilation=dilation, transposed=transposed, **settings
+        input, weight, padding=padding, dilation=dilation, transposed=transposed, **settings
     )
     if chosen in (kinds.Empty, kinds.MkldnnEmpty):
         return kinds.Empty
-    plain = x.dtype is torch.float32 and not transposed and set(dilation) == {1}
+    plain = input.dtype is torch.float32 and not transposed and set(dilation) == {1}
     taps = weight.shape[2:]
     small = max(taps) < 17 and all(map(int.__lt__, list(padding) * len(taps), taps))
-    return kinds.Slow3d if x.ndim == 5 or (plain and small and len(x) >= 16) else kinds.Slow2d
+    return (
+        kinds.Slow3d if input.ndim == 5 or (plain and small and len(input) >= 16) else kinds.Slow2d
+    )
 
 
 def next_stream() -> int:
