@@ -123,9 +123,7 @@ class Dispatcher:
         if isinstance(effect, WorkerEffect):
             return self._workers.perform(effect)
         from interpreters import capture  # late, because it imports torch
-        from interpreters.capture.shape_cache import bound_shape_cache
 
-        bound_shape_cache()
         return capture.perform(effect, with_origins=self._with_origins)
 
     def _open_feeds(self) -> Feeds:

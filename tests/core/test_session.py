@@ -23,7 +23,7 @@ from effects.graph import DType, Graph, ops
 from effects.process import HoldSignals, Notify, TakeSignal
 from effects.program import pure
 from interpreters.backend import compiled_engine
-from interpreters.capture import shape_cache
+from interpreters.capture import result_shapes
 from interpreters.cpu import engine as cpu
 from interpreters.gpu import pacing
 from interpreters.runtime import tensors
@@ -225,7 +225,7 @@ def test_calls_leave_no_memory_behind(device):
 
 
 def test_ever_new_shapes_do_not_fill_pytorchs_cache(monkeypatch):
-    monkeypatch.setattr(shape_cache, "MOST_ENTRIES", 10)
+    monkeypatch.setattr(result_shapes, "MOST_CACHED", 10)
     with smc.Session(smc.Reference()) as session:
         for size in range(1001, 1031):
             smc.unwrap(session.run(smc.call(torch.neg, torch.ones(size))))

@@ -31,6 +31,7 @@ from interpreters.capture.inputs import Inputs
 from interpreters.capture.locations import Locations
 from interpreters.capture.lowering import Operation, fitted, involves_complex, lowered
 from interpreters.capture.origins import Origins
+from interpreters.capture.result_shapes import stand_in_results
 from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
 from interpreters.capture.structure import map_arguments, tensors_in
 
@@ -66,7 +67,7 @@ class Recorder(TorchDispatchMode):
         self.guess: float | None = None
         """What Python is told, after the refusal, when it reads a tensor."""
         self._warned: set[str] = set()
-        self._definitions = definitions
+        self.definitions = definitions
         # Keyed by identity. Each entry holds its tensor, so that no identity is used twice.
         self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -174,7 +175,7 @@ class Recorder(TorchDispatchMode):
         args, kwargs = map_arguments(self.stand_in, (args, kwargs))
         if kwargs.get("device") is not None:
             kwargs["device"] = torch.device("cpu")
-        instead = self._definitions.get(func) or self._definitions.get(func.overloadpacket)
+        instead = self.definitions.get(func) or self.definitions.get(func.overloadpacket)
         if instead is None and Operation.of(func).is_composite:
             instead = functools.partial(func._op_dk, _COMPOSITE)
         if instead is not None:
@@ -193,7 +194,7 @@ class Recorder(TorchDispatchMode):
         shapes = {id(tensor): tensor.shape for tensor in tensors_in(arguments)}
         name = str(func.overloadpacket)
         try:
-            returned = func(*args, **kwargs)
+            returned = stand_in_results(func, args, kwargs)
         except (
             fake_tensor.DynamicOutputShapeException,
             fake_tensor.DataDependentOutputException,

@@ -79,7 +79,7 @@ def _is_plain(recorder: Recorder, sweep: Sweep) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
-        and not recorder._definitions
+        and not recorder.definitions
     )
 
 

@@ -28,7 +28,7 @@ _SETTINGS = pricing.Settings(
 def pricer_figures() -> Steps[Arrays, ModelError]:
     """The starting weights serve, since they too give a law."""
     weights = yield from Initialise(initial_weights(types_of(_SETTINGS), Key.of(1)))
-    pricer = pricing.Pricer(_SETTINGS, weights, np.zeros(0, np.float32))
+    pricer = pricing.Pricer(_SETTINGS, weights, np.zeros(_SETTINGS.training.steps, np.float32))
     row = np.arange(24)
     options = {
         "type": np.where(row % 2, "call", "put"),
