@@ -13,9 +13,9 @@ from effects.records import Finding
 from interpreters.backend.compiled_engine import usable_cores
 from interpreters.backend.kernel_cache import cache_folder, cached
 from interpreters.cpu.toolchain import find_compiler, host_instruction_sets
-from interpreters.engines import open_engine
 from interpreters.gpu.engine import architecture_of, target_of, tested_target, vendor_of
 from interpreters.gpu.toolchain import gpu_compiler
+from interpreters.open_device import open_engine
 from interpreters.refusal import Refusal
 
 

@@ -28,7 +28,7 @@ from effects.sharding.stages import OTHER
 from effects.storage import StorageEffect
 from effects.workers import DEFAULT_TIMEOUT_SECONDS, Merge, WorkerEffect
 from interpreters.distributed.collectives import Workers
-from interpreters.engines import open_engine
+from interpreters.open_device import open_engine
 from interpreters.refusal import answered
 from interpreters.runtime.dry_engine import DryEngine
 from interpreters.runtime.tensors import Tensors

@@ -54,8 +54,8 @@ if TYPE_CHECKING:
     from effects.program import fail as fail
     from effects.program import program as program
     from spectralmc import errors as errors
-    from spectralmc.compiled import Compiled as Compiled
-    from spectralmc.compiled import compile as compile
+    from spectralmc.compiled_function import Compiled as Compiled
+    from spectralmc.compiled_function import compile as compile
     from spectralmc.profiling import profile as profile
     from spectralmc.runs.checkpointer import Checkpoints as Checkpoints
     from spectralmc.runs.comparing import diff as diff
@@ -117,7 +117,7 @@ _NAMES_BY_MODULE = {
     "spectralmc.training.validation": ["Validation"],
     "spectralmc.training.initialising": ["initialise"],
     "effects.data": ["Load", "Loader"],
-    "spectralmc.compiled": ["Compiled", "compile"],
+    "spectralmc.compiled_function": ["Compiled", "compile"],
     "spectralmc.profiling": ["profile"],
     "spectralmc.session": ["Failed", "Session", "dry_run", "run", "unwrap"],
     "spectralmc.runs.comparing": ["diff"],

@@ -23,8 +23,8 @@ from effects.program import Action, drive
 from effects.records import DryRun, Finding, Performed
 from effects.workers import DEFAULT_TIMEOUT_SECONDS
 from interpreters.dispatcher import Dispatcher
-from interpreters.engines import OpenDevice
 from interpreters.observers.effect_log import journalling
+from interpreters.open_device import OpenDevice
 from interpreters.refusal import Refusal, answered
 from interpreters.runtime.dry_engine import DryEngine
 from interpreters.runtime.float_mode import ieee_mode

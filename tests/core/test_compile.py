@@ -19,7 +19,7 @@ from torch import nn
 
 import spectralmc as smc
 from effects.devices import Gpu
-from spectralmc import compiled, errors
+from spectralmc import compiled_function, errors
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 SCALE = 2.0
@@ -419,7 +419,7 @@ def test_closing_frees_the_weights_and_leaves_a_given_session_open():
 
 
 def test_only_so_many_graphs_are_kept(session, tally, monkeypatch):
-    monkeypatch.setattr(compiled, "PREPARED_GRAPHS", 2)
+    monkeypatch.setattr(compiled_function, "PREPARED_GRAPHS", 2)
     forward = smc.compile(torch.neg, session)
     for size in 1, 2, 1, 3, 1, 2:
         smc.unwrap(forward(torch.ones(size)))

@@ -14,7 +14,7 @@ from effects.errors import OutOfMemory
 from effects.graph import DType, Graph, ops
 from effects.graph.primitives import ExactProduct
 from effects.graph.value import apply
-from interpreters.capture.conversion import gpu_array_of, tensor_of
+from interpreters.capture.recording.conversion import gpu_array_of, tensor_of
 from interpreters.compiler.plan import plan
 from interpreters.gpu import driver, engine, memory, pacing
 from interpreters.gpu.vendors import CUDA

@@ -23,7 +23,7 @@ from effects.graph import DType, Graph, ops
 from effects.process import HoldSignals, Notify, TakeSignal
 from effects.program import pure
 from interpreters.backend import compiled_engine
-from interpreters.capture import result_shapes
+from interpreters.capture.recording import result_shapes
 from interpreters.cpu import engine as cpu
 from interpreters.gpu import pacing
 from interpreters.runtime import tensors

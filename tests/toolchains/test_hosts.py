@@ -4,7 +4,7 @@ import pytest
 from toolchains import emulated, installed
 
 import spectralmc as smc
-from interpreters import engines
+from interpreters import open_device
 from interpreters.backend.compiled_engine import CompiledEngine
 from spectralmc.checks.proof.checking import check
 from spectralmc.checks.proof.suite import CASES
@@ -33,5 +33,5 @@ def test_instruction_set(case, name):
 
 def test_aarch64(case, server, monkeypatch):
     engine = CompiledEngine(emulated.EmulatedBackend(server))
-    monkeypatch.setattr(engines, "open_engine", lambda _: engine)
+    monkeypatch.setattr(open_device, "open_engine", lambda _: engine)
     assert differing(case, smc.Cpu()) == []

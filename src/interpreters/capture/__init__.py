@@ -9,7 +9,7 @@ from effects.capture import CaptureEffect, CaptureError, Construct
 from effects.program import Reply
 from interpreters.capture.constructors import construct
 from interpreters.capture.functions import capture
-from interpreters.capture.result_shapes import bound_shape_cache
+from interpreters.capture.recording.result_shapes import bound_shape_cache
 from interpreters.refusal import answered
 
 

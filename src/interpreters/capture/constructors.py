@@ -20,10 +20,10 @@ from effects.errors import InvalidInput
 from effects.graph import Graph, Value
 from effects.graph.primitives import Input
 from effects.layers.complex import packed
-from interpreters.capture.conversion import tensor_of
 from interpreters.capture.initialisers import adapted_initialisers
-from interpreters.capture.recorder import Recorder
-from interpreters.capture.structure import Replacement
+from interpreters.capture.recording.conversion import tensor_of
+from interpreters.capture.recording.recorder import Recorder
+from interpreters.capture.recording.structure import Replacement
 from interpreters.capture.tracing import recording
 from interpreters.isolation.reachability import global_aliases
 from interpreters.isolation.routing import substituted

@@ -14,18 +14,18 @@ from effects.capture import Capture, Captured
 from effects.errors import InvalidInput
 from effects.graph import Graph, TensorType, ops
 from effects.layers.complex import packed
-from interpreters.capture import repeatability
-from interpreters.capture.ambient import ONE_AT_A_TIME
 from interpreters.capture.closures import restoring_other_modules
-from interpreters.capture.conversion import TORCH_TYPES
 from interpreters.capture.gradients import gradients_of
 from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_type
-from interpreters.capture.later_calls import FirstCall
 from interpreters.capture.modules import TracedModule, convert_in_place
-from interpreters.capture.origins import Origins
-from interpreters.capture.recorder import Recorder
-from interpreters.capture.structure import Replacement
-from interpreters.capture.traces import Trace
+from interpreters.capture.python_state import repeatability
+from interpreters.capture.python_state.later_calls import FirstCall
+from interpreters.capture.python_state.traces import Trace
+from interpreters.capture.recording.ambient import ONE_AT_A_TIME
+from interpreters.capture.recording.conversion import TORCH_TYPES
+from interpreters.capture.recording.origins import Origins
+from interpreters.capture.recording.recorder import Recorder
+from interpreters.capture.recording.structure import Replacement
 from interpreters.capture.tracing import recording
 from interpreters.isolation.routing import overridden
 from interpreters.refusal import Refusal

@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from effects.capture import Definitions
 from interpreters.capture.gradients import is_reentrant
-from interpreters.capture.recorder import Abandoned, Recorder
-from interpreters.capture.structure import map_arguments, tensors_in
+from interpreters.capture.recording.recorder import Abandoned, Recorder
+from interpreters.capture.recording.structure import map_arguments, tensors_in
 
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward)

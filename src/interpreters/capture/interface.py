@@ -18,7 +18,7 @@ from effects.compute import GpuArray
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from effects.program import Outcome
-from interpreters.capture.conversion import (
+from interpreters.capture.recording.conversion import (
     TORCH_TYPES,
     array_of,
     gpu_array_of,
@@ -26,8 +26,8 @@ from interpreters.capture.conversion import (
     held_type,
     tensor_of,
 )
-from interpreters.capture.overlaps import sharing
-from interpreters.capture.structure import Replacement
+from interpreters.capture.recording.overlaps import sharing
+from interpreters.capture.recording.structure import Replacement
 from interpreters.refusal import Refusal, answered
 
 ARGUMENT_LEAVES = (torch.Tensor, np.ndarray, Array, TensorType)

@@ -13,10 +13,10 @@ from effects.arrays import Array
 from effects.errors import InvalidInput
 from effects.graph import Value
 from effects.layers.complex import packed
-from interpreters.capture.conversion import part_type
 from interpreters.capture.interface import Slot
-from interpreters.capture.recorder import Recorder
-from interpreters.capture.structure import Replacement
+from interpreters.capture.recording.conversion import part_type
+from interpreters.capture.recording.recorder import Recorder
+from interpreters.capture.recording.structure import Replacement
 from interpreters.refusal import Refusal
 
 

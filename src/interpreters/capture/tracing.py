@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from effects.capture import Definitions, NotCapturable, Unsupported
 from effects.errors import InvalidInput
-from interpreters.capture.ambient import fixed_settings
-from interpreters.capture.autocasting import ignoring_gpu_autocast
 from interpreters.capture.composites import composites
 from interpreters.capture.interception import Interceptor
-from interpreters.capture.locations import where_raised
-from interpreters.capture.recorder import Recorder, RuleFailed
+from interpreters.capture.recording.ambient import fixed_settings
+from interpreters.capture.recording.autocasting import ignoring_gpu_autocast
+from interpreters.capture.recording.locations import where_raised
+from interpreters.capture.recording.recorder import Recorder, RuleFailed
 from interpreters.refusal import Refusal
 
 _READS_MEMORY = "its data is not allocated yet"

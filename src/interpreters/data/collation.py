@@ -18,8 +18,8 @@ from effects.data import Batch
 from effects.errors import InvalidInput
 from effects.graph import DType
 from interpreters.capture.interface import ARGUMENT_LEAVES, argument_array
-from interpreters.capture.overlaps import sharing
-from interpreters.capture.structure import Replacement
+from interpreters.capture.recording.overlaps import sharing
+from interpreters.capture.recording.structure import Replacement
 from interpreters.refusal import Refusal
 
 _REAL_TYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.BF16}

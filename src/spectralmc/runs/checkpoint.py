@@ -33,7 +33,7 @@ from spectralmc.runs.encoding import (
 from spectralmc.runs.metrics import restored_metrics, stored_metrics
 from spectralmc.runs.recipe import Recipe, restored_recipes, stored_recipes
 from spectralmc.runs.snapshot import VALIDATIONS, WEIGHTS, Link, Snapshot, chain_digests, named
-from spectralmc.runs.validation import BEST, CHOICES, MARKS, SETTING, SUMS, Rules, rules_in
+from spectralmc.runs.validation_rules import BEST, CHOICES, MARKS, SETTING, SUMS, Rules, rules_in
 
 FORMAT_VERSION = 1
 WITH_METRICS = 1.1

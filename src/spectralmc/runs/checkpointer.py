@@ -36,7 +36,7 @@ from spectralmc.runs.folder import (
 )
 from spectralmc.runs.metrics import Metrics, metrics_lines
 from spectralmc.runs.snapshot import Link, Snapshot
-from spectralmc.runs.validation import SETTING
+from spectralmc.runs.validation_rules import SETTING
 
 DEFAULT_INTERVAL = 5000
 DEFAULT_KEPT: int | None = 3

@@ -14,7 +14,7 @@ from spectralmc.runs.checkpointer import changes
 from spectralmc.runs.folder import ReadError, kept_steps, read_checkpoint
 from spectralmc.runs.metrics import first_differing
 from spectralmc.runs.snapshot import WEIGHTS, differing_tensors, first_difference
-from spectralmc.runs.validation import FOR_VALIDATION, Rules, Standing, rules_in
+from spectralmc.runs.validation_rules import FOR_VALIDATION, Rules, Standing, rules_in
 
 
 @final

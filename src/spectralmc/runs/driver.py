@@ -26,7 +26,7 @@ from spectralmc.runs.recipe import digest_of_recipes
 from spectralmc.runs.resuming import resumed
 from spectralmc.runs.snapshot import Link, Snapshot
 from spectralmc.runs.stepper import Stepper, WorkSource
-from spectralmc.runs.validation import rules_in
+from spectralmc.runs.validation_rules import rules_in
 from spectralmc.runs.validator import Validator
 
 _LONG_STEP_ELEMENTS = 1 << 30

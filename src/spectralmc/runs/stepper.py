@@ -18,7 +18,7 @@ from spectralmc.runs.metrics import Metrics, copied
 from spectralmc.runs.recipe import Recipe
 from spectralmc.runs.snapshot import Snapshot
 from spectralmc.runs.step import RING, empty_rings, without_rings
-from spectralmc.runs.validation import FOR_VALIDATION
+from spectralmc.runs.validation_rules import FOR_VALIDATION
 from spectralmc.runs.validator import Validator
 
 WorkSource: TypeAlias = Callable[[int], Action[Work | None, FeedError | WorkerLost]]

@@ -19,7 +19,15 @@ from effects.workers import Share, Team, WorkerLost
 from spectralmc.runs.metrics import copied
 from spectralmc.runs.recipe import Recipe, reported_fault
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, batch_mark, named
-from spectralmc.runs.validation import BEST, CHOICES, FOR_VALIDATION, MARKS, SUMS, Rules, Standing
+from spectralmc.runs.validation_rules import (
+    BEST,
+    CHOICES,
+    FOR_VALIDATION,
+    MARKS,
+    SUMS,
+    Rules,
+    Standing,
+)
 
 DRAW = "draw"
 """The uint64 input that takes the place of `step` in a validation batch's random numbers."""

@@ -32,7 +32,7 @@ from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.metrics import first_differing, metrics_lines
 from spectralmc.runs.snapshot import Link, Snapshot, batch_mark, differing_tensors, first_difference
 from spectralmc.runs.stepper import Stepper
-from spectralmc.runs.validation import MARKS, SETTING, Standing, best_weights, rules_in
+from spectralmc.runs.validation_rules import MARKS, SETTING, Standing, best_weights, rules_in
 from spectralmc.runs.validator import Validator
 
 VerifyError: TypeAlias = ReadError | FeedError | WorkerLost

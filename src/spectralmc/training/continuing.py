@@ -13,7 +13,7 @@ from effects.process import Warn
 from effects.program import Steps, attempt, fail, program
 from spectralmc.runs.resuming import first_other_batch
 from spectralmc.runs.snapshot import Snapshot, named
-from spectralmc.runs.validation import FOR_VALIDATION, Rules, Standing
+from spectralmc.runs.validation_rules import FOR_VALIDATION, Rules, Standing
 from spectralmc.training.trained import Trained
 
 

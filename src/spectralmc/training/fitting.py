@@ -25,7 +25,7 @@ from spectralmc.runs.encoding import as_json
 from spectralmc.runs.loop import NotFinite
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
 from spectralmc.runs.step import trained_names
-from spectralmc.runs.validation import SETTING, Rules
+from spectralmc.runs.validation_rules import SETTING, Rules
 from spectralmc.training.calling import counters
 from spectralmc.training.continuing import continued, last_step
 from spectralmc.training.entries import GRAD_NORM, mistakable_for_loss, not_single, returned_by

@@ -10,7 +10,7 @@ from effects.arrays import Arrays, digest
 from effects.capture import Interface
 from spectralmc.runs.metrics import metrics_at, rows
 from spectralmc.runs.snapshot import WEIGHTS, Snapshot, named
-from spectralmc.runs.validation import FOR_VALIDATION, Rules, Standing, best_weights
+from spectralmc.runs.validation_rules import FOR_VALIDATION, Rules, Standing, best_weights
 
 
 @final

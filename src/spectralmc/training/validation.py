@@ -23,7 +23,7 @@ from effects.program import Steps, attempt, fail, program
 from spectralmc.runs.encoding import digest_of_json
 from spectralmc.runs.recipe import VALIDATES, Recipe
 from spectralmc.runs.snapshot import batch_mark, named
-from spectralmc.runs.validation import BEST, CHOICES, MARKS, SUMS, Rules
+from spectralmc.runs.validation_rules import BEST, CHOICES, MARKS, SUMS, Rules
 from spectralmc.runs.validator import DRAW
 from spectralmc.training.entries import (
     LOSS,

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from effects.capture import Definitions
 from interpreters.capture.composites import attention, recurrent, simple
-from interpreters.capture.recorder import Recorder
+from interpreters.capture.recording.recorder import Recorder
 
 
 def composites(recorder: Recorder) -> Definitions:

@@ -14,8 +14,8 @@ from effects.contracts.named import attention, attention_gradients
 from effects.graph import DType, Value, ops
 from effects.layers.attention import AttentionOperands
 from effects.layers.complex import packed
-from interpreters.capture.lowering import fitted
-from interpreters.capture.recorder import Recorder
+from interpreters.capture.recording.lowering import fitted
+from interpreters.capture.recording.recorder import Recorder
 from interpreters.capture.rules.random import chance
 from interpreters.capture.rules.rule import numeric
 

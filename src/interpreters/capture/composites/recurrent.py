@@ -13,7 +13,7 @@ from torch.nn import functional
 from effects.capture import Definitions
 from effects.graph.operations import Cell
 from interpreters.capture.composites.sweep import Sweep, recorded
-from interpreters.capture.recorder import Abandoned, Recorder
+from interpreters.capture.recording.recorder import Abandoned, Recorder
 
 State = Sequence[Tensor]
 Formula = Callable[[Tensor, Tensor, State], State]

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from effects.layers.complex import packed
-from interpreters.capture.data_dependence import masked_put, reads_input
-from interpreters.capture.recorder import Recorder
+from interpreters.capture.recording.data_dependence import masked_put, reads_input
+from interpreters.capture.recording.recorder import Recorder
 
 
 def one_hot(recorder: Recorder, labels: Tensor, num_classes: int = -1) -> Tensor:

@@ -19,7 +19,7 @@ from effects.graph import Value
 from effects.graph.operations import Cell
 from effects.layers.complex import packed
 from effects.layers.recurrence import RecurrenceOperands
-from interpreters.capture.recorder import Recorder
+from interpreters.capture.recording.recorder import Recorder
 
 
 @final

@@ -20,7 +20,7 @@ from spectralmc.checks.benchmarks.contest import Schedule, other_rivals, settle,
 from spectralmc.checks.benchmarks.data import built, integers, uniform
 from spectralmc.checks.benchmarks.peers import Mode, Step, compiled_if, seconds_each, torch_device
 from spectralmc.checks.benchmarks.results import Benchmark, Measurement, Targets, Timing
-from spectralmc.compiled import compile
+from spectralmc.compiled_function import compile
 from spectralmc.profiling import cached_modules, metering
 from spectralmc.session import Session, unwrap
 

@@ -17,8 +17,8 @@ from effects.compute import GpuArray
 from effects.devices import Placement
 from effects.errors import InvalidInput
 from effects.graph import TensorType
-from interpreters.capture.conversion import array_of, gpu_array_of, gpu_of, source_of
 from interpreters.capture.interface import argument_array, argument_type
+from interpreters.capture.recording.conversion import array_of, gpu_array_of, gpu_of, source_of
 from interpreters.refusal import Refusal
 
 _MOST_NAMED = 5

@@ -24,9 +24,9 @@ from effects.errors import InvalidInput, SessionUnavailable, WrongPlacement
 from effects.graph import Graph, ops
 from effects.process import Warn
 from effects.program import Action, Steps, fail, program, require
-from interpreters.capture.guards import Guards
 from interpreters.capture.interface import Arguments, bound_in_place
-from interpreters.capture.weights import Weights, replacements, saved_tensors, tensor_behind
+from interpreters.capture.reuse.guards import Guards
+from interpreters.capture.reuse.weights import Weights, replacements, saved_tensors, tensor_behind
 from interpreters.refusal import answered
 from interpreters.runtime.owner import FORKED
 from interpreters.runtime.tensors import PREPARED_GRAPHS

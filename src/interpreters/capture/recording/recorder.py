@@ -23,17 +23,17 @@ from effects.graph.primitives import Table
 from effects.graph.value import apply
 from effects.layers.complex import Complex, Number, packed
 from effects.numerics.philox import Key
-from interpreters.capture import data_dependence
-from interpreters.capture.aliases import Alias, Lens, geometry_of, viewing
-from interpreters.capture.ambient import DefaultType, next_stream
-from interpreters.capture.conversion import array_of, is_representable, part_type
-from interpreters.capture.inputs import Inputs
-from interpreters.capture.locations import Locations
-from interpreters.capture.lowering import Operation, fitted, involves_complex, lowered
-from interpreters.capture.origins import Origins
-from interpreters.capture.result_shapes import stand_in_results
+from interpreters.capture.recording import data_dependence
+from interpreters.capture.recording.aliases import Alias, Lens, geometry_of, viewing
+from interpreters.capture.recording.ambient import DefaultType, next_stream
+from interpreters.capture.recording.conversion import array_of, is_representable, part_type
+from interpreters.capture.recording.inputs import Inputs
+from interpreters.capture.recording.locations import Locations
+from interpreters.capture.recording.lowering import Operation, fitted, involves_complex, lowered
+from interpreters.capture.recording.origins import Origins
+from interpreters.capture.recording.result_shapes import stand_in_results
+from interpreters.capture.recording.structure import map_arguments, tensors_in
 from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
-from interpreters.capture.structure import map_arguments, tensors_in
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _MOST_REPEATS = 100

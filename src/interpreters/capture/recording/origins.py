@@ -10,7 +10,7 @@ from typing import final
 import torch
 
 from effects.graph import Value
-from interpreters.capture.locations import UNKNOWN
+from interpreters.capture.recording.locations import UNKNOWN
 
 
 @final

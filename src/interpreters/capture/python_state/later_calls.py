@@ -20,9 +20,9 @@ from attrs import evolve, frozen
 
 from effects.capture import NotCapturable
 from effects.errors import InvalidInput
-from interpreters.capture.draws import Watched, stand_in_for
-from interpreters.capture.traces import Comparison, Trace
-from interpreters.capture.varying import LATER, Plan, Trial, is_number, plain
+from interpreters.capture.python_state.draws import Watched, stand_in_for
+from interpreters.capture.python_state.traces import Comparison, Trace
+from interpreters.capture.python_state.varying import LATER, Plan, Trial, is_number, plain
 from interpreters.isolation.places import Part, Place
 from interpreters.isolation.reachability import Reach
 from interpreters.isolation.routing import overridden, substituted

@@ -10,9 +10,9 @@ from attrs import define
 
 from effects.graph import ops
 from effects.layers.complex import Number, packed, partwise
-from interpreters.capture.aliases import Alias, Memory
-from interpreters.capture.data_dependence import reads_input
-from interpreters.capture.overlaps import Layout, after_write
+from interpreters.capture.recording.aliases import Alias, Memory
+from interpreters.capture.recording.data_dependence import reads_input
+from interpreters.capture.recording.overlaps import Layout, after_write
 
 
 @final

@@ -14,10 +14,10 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 
 from effects.graph import DType, Value, ops
 from effects.layers.complex import Complex, Number, partwise
-from interpreters.capture.conversion import ELEMENT_TYPES, part_type
+from interpreters.capture.recording.conversion import ELEMENT_TYPES, part_type
+from interpreters.capture.recording.structure import map_arguments, tensors_in
 from interpreters.capture.rules import COMPLEX_RULES, RULES
 from interpreters.capture.rules.rule import Call, Kind, NotSupported, Rule, arithmetic_type, number
-from interpreters.capture.structure import map_arguments, tensors_in
 
 Read = Callable[[torch.Tensor], Number]
 

@@ -8,7 +8,7 @@ import torch
 
 from effects.errors import InvalidInput
 from effects.graph import Graph
-from interpreters.capture.recorder import Recorder
+from interpreters.capture.recording.recorder import Recorder
 from interpreters.refusal import Refusal
 
 _ADVICE = "it changes from step to step, so keep it in a buffer of fixed shape in the model"

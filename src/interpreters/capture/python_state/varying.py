@@ -13,7 +13,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from interpreters.capture.locations import here
+from interpreters.capture.recording.locations import here
 
 _IN_A_ROW = 1 << 17
 LATER = np.concatenate([np.arange(_IN_A_ROW), 1 << np.arange(17, 32)])

@@ -11,8 +11,8 @@ from typing import Any, NoReturn, SupportsIndex, final
 
 import numpy as np
 
-from interpreters.capture.locations import here
-from interpreters.capture.varying import LATER, Trial, is_number
+from interpreters.capture.python_state.varying import LATER, Trial, is_number
+from interpreters.capture.recording.locations import here
 from interpreters.isolation.sources import GENERATORS
 
 _SEEDING = frozenset({"seed", "setstate", "set_state"})

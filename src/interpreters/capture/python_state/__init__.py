@@ -1,0 +1,1 @@
+"""Refusing the Python state that a graph which runs again would freeze."""

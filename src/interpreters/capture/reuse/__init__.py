@@ -1,0 +1,1 @@
+"""Noticing when a function or its weights have changed since they were captured."""
