@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
 from typing import Never, Self, TypeAlias, TypeVar, final
 
 from returns.result import Failure, Success
@@ -112,26 +112,15 @@ class Session:
             rehearsed = self.dry_run(program).failure
             if isinstance(rehearsed, PolicyViolation):
                 return Failure(rehearsed)
-        with ieee_mode(), ExitStack() as stack:
-            opening = answered(self._opened, OpenError)
-            if isinstance(opening, Failure):
-                return opening
-            opened, profiler = opening.unwrap(), profiler_of(self._profile)
-            stack.enter_context(opened.current())
-            dispatcher = Dispatcher(
-                device,
-                opened.tensors(profiler),
-                with_origins=profiler is not None,
-                worker_timeout=self._worker_timeout,
-            )
-            stack.callback(dispatcher.close)
-            interpreter = enforcing(self._policy, device, dispatcher.perform)
-            if profiler is not None:
-                watching = profiler.watching(device, self._transfers, interpreter, opened.held())
-                interpreter = stack.enter_context(watching)
-            for wrap in self._wrappers:
-                interpreter = wrap(interpreter)
-            return drive(program, interpreter)
+        with ieee_mode():
+            opened = self._open
+            if opened is None:
+                opening = answered(self._opened, OpenError)
+                if isinstance(opening, Failure):
+                    return opening
+                opened = opening.unwrap()
+            with opened.current():
+                return self._interpreted(program, opened)
 
     def dry_run(self, program: Action[T, E]) -> DryRun:
         """The effects that `run` would perform. The session's tensors stay as they are."""
@@ -157,6 +146,25 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self._closed}Session on {self._device}>"
+
+    def _interpreted(self, program: Action[T, E], opened: OpenDevice) -> Success[T] | Failure[E]:
+        device, profiler = self._device, profiler_of(self._profile)
+        dispatcher = Dispatcher(
+            device,
+            opened.tensors(profiler),
+            with_origins=profiler is not None,
+            worker_timeout=self._worker_timeout,
+        )
+        plain = enforcing(self._policy, device, dispatcher.perform)
+        watching = (
+            nullcontext(plain)
+            if profiler is None
+            else profiler.watching(device, self._transfers, plain, opened.held())
+        )
+        with closing(dispatcher), watching as interpreter:
+            for wrap in self._wrappers:
+                interpreter = wrap(interpreter)
+            return drive(program, interpreter)
 
     def _opened(self) -> OpenDevice:
         with self._opening:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import final
 
 _libm = ctypes.CDLL("libm.so.6")
 _DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)  # FE_DFL_ENV
-_ENVIRONMENT_BYTES = 64  # more than any fenv_t needs
+_Environment = ctypes.c_char * 64  # more than any fenv_t needs
 
 
-@contextmanager
-def ieee_mode() -> Iterator[None]:
-    """Round to nearest and keep subnormals, then give the caller its own mode back."""
-    saved = ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
-    _libm.fegetenv(saved)
-    _libm.fesetenv(_DEFAULT_ENVIRONMENT)
-    try:
-        yield
-    finally:
-        _libm.fesetenv(saved)
+@final
+class ieee_mode:
+    """Round to nearest and keep subnormals, then give the caller its own mode back.
+
+    Every program enters it, and a class is quicker to enter than a generator.
+    """
+
+    def __enter__(self) -> None:
+        self._saved = _Environment()
+        _libm.fegetenv(self._saved)
+        _libm.fesetenv(_DEFAULT_ENVIRONMENT)
+
+    def __exit__(self, *_: object) -> None:
+        _libm.fesetenv(self._saved)

@@ -77,8 +77,7 @@ class Block:
 
 def array_over(data: Bytes, tensor_type: TensorType) -> Array:
     """An array that shares the first bytes of `data`."""
-    elements = data[: tensor_type.size_bytes].view(tensor_type.dtype.numpy)
-    return Array(tensor_type.dtype, elements.reshape(tensor_type.shape))
+    return Array(tensor_type.dtype, np.ndarray(tensor_type.shape, tensor_type.dtype.numpy, data))
 
 
 class Memory(Protocol):

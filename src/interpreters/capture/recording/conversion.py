@@ -57,10 +57,11 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 def array_of(tensor: torch.Tensor, name: str) -> Array:
     """The tensor's elements, in the same memory if that is the host's."""
     _require_elements(tensor, name)
-    plain = _plain(tensor.detach().cpu())
-    if plain.dtype is torch.bfloat16:
-        plain = plain.view(torch.uint16)
-    array = Array(ELEMENT_TYPES[tensor.dtype], plain.numpy())
+    dtype, plain = tensor.dtype, tensor
+    if dtype.is_complex or dtype is torch.bfloat16:  # NumPy holds these in other types
+        plain = _plain(tensor.detach())
+        plain = plain if dtype.is_complex else plain.view(torch.uint16)
+    array = Array(ELEMENT_TYPES[dtype], plain.numpy(force=True))
     _SOURCES[array] = weakref.ref(tensor)
     return array
 
@@ -91,7 +92,7 @@ def tensor_of(array: Array | GpuArray, dtype: torch.dtype, *, fresh: bool = Fals
         kept = fresh and 2 * data.nbytes >= block_bytes
         tensor = torch.from_numpy(data if kept else data.copy(order="C"))
     if not dtype.is_complex:
-        return tensor.view(dtype)
+        return tensor if tensor.dtype is dtype else tensor.view(dtype)
     if tensor.numel() == 0:
         return torch.empty(tensor.shape[:-1], dtype=dtype, device=tensor.device)
     return torch.view_as_complex(tensor)
