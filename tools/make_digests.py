@@ -14,7 +14,7 @@ from pathlib import Path
 import spectralmc as smc
 from effects.devices import parse_device
 from spectralmc.checks.proof.checking import DIGESTS, Verdict, output_digests
-from spectralmc.checks.proof.suite import CASES
+from spectralmc.checks.proof.suite import CASES, SUITES
 
 
 def compute(case, device):
@@ -45,7 +45,8 @@ def main():
             digests, seconds = job.result()
             changed = Verdict(case, digests, before.get(case, {}).get("digests", {})).differing
             print(f"{case}: {len(changed)} of {len(digests)} changed, {seconds:.0f} s", flush=True)
-            fresh[case] = {"source": str(device), "digests": digests}
+            contract = next(name for name, suite in SUITES.items() if case in suite)
+            fresh[case] = {"contract": contract, "source": str(device), "digests": digests}
     # Read again, in case other cases were regenerated meanwhile.
     entries = json.loads(path.read_text()) | fresh
     path.write_text(json.dumps({c: entries[c] for c in CASES if c in entries}, indent=1) + "\n")

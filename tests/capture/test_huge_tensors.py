@@ -48,7 +48,7 @@ def test_what_cannot_be_is_refused(function, reason):
     assert reason in str(smc.dry_run(program, smc.Cpu()).failure)
 
 
-def test_far_positions_do_not_wrap(run):
+def test_far_positions_do_not_wrap():
     def ends():
         return (
             torch.arange(COUNT, dtype=torch.float64)[FAR],
@@ -58,7 +58,8 @@ def test_far_positions_do_not_wrap(run):
             torch.arange(COUNT)[None].triu(FAR)[0, FAR - 1 : FAR + 1].sum(),
         )
 
-    assert [each.item() for each in run(smc.call(ends))] == [FAR, (3 << 29) - 2, FAR, FAR, FAR]
+    found = smc.unwrap(smc.run(smc.call(ends), smc.Cpu()))  # the reference would hold each whole
+    assert [each.item() for each in found] == [FAR, (3 << 29) - 2, FAR, FAR, FAR]
 
 
 @pytest.mark.slow

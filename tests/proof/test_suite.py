@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 import spectralmc as smc
 from spectralmc.checks.proof import checking
 from spectralmc.checks.proof.checking import check, committed
-from spectralmc.checks.proof.suite import CASES
+from spectralmc.checks.proof.suite import CASES, SUITES
 from spectralmc.cli import app
 
 SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
@@ -34,6 +35,14 @@ def test_every_case_has_digests_from_the_reference(run):
         CASES, "reference"
     )
     assert all(each.digests for each in recorded.values())
+
+
+def test_each_digest_names_its_contract_and_ieee_1_has_the_released_suite():
+    entries = json.loads(Path(checking.DIGESTS).read_text())
+    contracts = {case: name for name, suite in SUITES.items() for case in suite}
+    assert {case: each["contract"] for case, each in entries.items()} == contracts
+    released = json.dumps({c: entries[c]["digests"] for c in SUITES["ieee-1"]}, sort_keys=True)
+    assert hashlib.sha256(released.encode()).hexdigest().startswith("6fdcc295fc8c64de")
 
 
 def prove(*arguments):
@@ -100,6 +109,7 @@ def test_damaged_digests_are_refused(replace_digests, text):
         ("--device rocm:99", "rocm:99 is not available"),
         ("--device cpu --case loop", "there is no 'loop'"),
         ("--device cpu --case loops --require-gpu", "requires a GPU"),
+        ("--device cpu --numerics matrix-1", "there is no contract 'matrix-1'"),
         ("--compile-for h100", "'h100' is not a name such as sm_90"),
         ("--compile-for sm_90 --device cpu", "it runs nothing"),
     ],

@@ -13,6 +13,7 @@ from interpreters.backend.compiled_engine import usable_cores
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.gpu.vendors import vendor_for
 from spectralmc import cross_compilation
+from spectralmc.checks.proof.suite import CASES
 from spectralmc.cli import app
 
 pytestmark = [pytest.mark.toolchains, pytest.mark.usefixtures("gpu_compilers")]
@@ -44,7 +45,7 @@ def compiled(architecture, *options):
 
 @pytest.mark.parametrize("architecture", ["gfx90a", "gfx942", "gfx1100", "sm_80", "sm_90"])
 def test_every_kernel_compiles_to_sound_code(architecture):
-    report, modules, kernels = compiled(architecture)
+    report, modules, kernels = compiled(architecture, *(f"--case={case}" for case in CASES))
     flags = vendor_for(architecture).flags
 
     def inspected(source):

@@ -20,7 +20,8 @@ from spectralmc.cli.output import Report, Status, refuse
 def prove(
     execution: Execution,
     case: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this case; may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this case, of any contract; may be repeated."),
     ] = None,
     compile_for: Annotated[
         str | None,
@@ -33,13 +34,13 @@ def prove(
     """Check that a device gives the committed bits."""
     from effects.contracts.choice import contract_named
     from effects.devices import Reference
-    from spectralmc.checks.proof.suite import CASES
+    from spectralmc.checks.proof.suite import CASES, SUITES
     from spectralmc.session import run, unwrap
 
-    unwrap(run(contract_named(execution.numerics), Reference()))
+    suite = SUITES[unwrap(run(contract_named(execution.numerics), Reference())).name]
     if unknown := [name for name in case or () if name not in CASES]:
         refuse("--case", f"there is no {unknown[0]!r}; the cases are {', '.join(CASES)}")
-    cases = [name for name in CASES if name in (case or CASES)]
+    cases = [name for name in CASES if name in (case or suite)]
     if compile_for is None:
         return _checked(cases, execution.device, execution.policy)
     if execution.hardware != Hardware() or execution.require_gpu:

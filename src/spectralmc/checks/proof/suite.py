@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from effects.contracts.ieee_1 import IEEE_1
+from effects.contracts.matrix_1 import MATRIX_1
 from spectralmc.checks.proof import (
     exact_products,
     llm,
@@ -23,7 +25,7 @@ from spectralmc.checks.proof import (
 from spectralmc.checks.proof.case import Case, graph_case
 from spectralmc.checks.proof.inputs import FLOATS
 
-CASES: Mapping[str, Case] = {
+_IEEE_1: Mapping[str, Case] = {
     "float-arithmetic": graph_case(pointwise.float_arithmetic),
     "integer-arithmetic": graph_case(pointwise.integer_arithmetic),
     "scalar-arithmetic": pointwise.scalar_arithmetic(),
@@ -38,9 +40,6 @@ CASES: Mapping[str, Case] = {
     **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
     "products-unusual": graph_case(orders.unusual_products),
     "products-sparing": graph_case(orders.sparing_products),
-    "products-exact": graph_case(exact_products.tiled_products),
-    "products-exact-unusual": graph_case(exact_products.unusual_products),
-    "roundings": graph_case(exact_products.roundings),
     "state-in-place": movement.state_in_place(),
     **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
     "generators": graph_case(numerics.generators),
@@ -53,3 +52,14 @@ CASES: Mapping[str, Case] = {
     "gpt-oss": llm.gpt_oss(),
     "streams": streams.aligned_episodes(),
 }
+
+_MATRIX_1: Mapping[str, Case] = {
+    "products-exact": graph_case(exact_products.tiled_products),
+    "products-exact-unusual": graph_case(exact_products.unusual_products),
+    "roundings": graph_case(exact_products.roundings),
+}
+
+SUITES: Mapping[str, Mapping[str, Case]] = {IEEE_1.name: _IEEE_1, MATRIX_1.name: _MATRIX_1}
+"""By contract. `prove` prints one digest for a suite, which a further case would move."""
+
+CASES: Mapping[str, Case] = {**_IEEE_1, **_MATRIX_1}
