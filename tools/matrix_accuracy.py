@@ -6,8 +6,8 @@ python tools/matrix_accuracy.py resnet FILE --arithmetic bf16 --steps 600
 
 `tokens` writes the source of some installed packages as the GPT's text. The ResNet's file is an
 `.npz` of grey `images` and their `labels`, of which the last 10,000 are held out. A seed fixes the
-initial weights and the batches, so runs with one seed are paired. `matrix-1` is emulated: see
-`matrix_emulation`.
+initial weights and the batches, so runs with one seed are paired. `matrix-1` is `smc.fit` under the
+contract itself, and `emulated` is torch with its roundings: see `matrix_emulation`.
 """
 
 import argparse
@@ -24,7 +24,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import spectralmc as smc
+from effects.contracts.choice import under
+from effects.contracts.matrix_1 import MATRIX_1
+
 VOCABULARY, WIDTH, HEAD, LAYERS, LENGTH = 32768, 384, 64, 4, 256
+PEAK_RATE, BETAS, WARM_UP = 1.5e-3, (0.9, 0.95), 100
 PACKAGES = "transformers", "scipy", "sklearn", "sympy"
 
 
@@ -141,11 +146,11 @@ def cross_entropy(logits, labels):
 
 def trained_score(model, examples, arithmetic, steps):
     (inputs, labels), held_out = examples
-    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
+    optimiser = torch.optim.AdamW(model.parameters(), betas=BETAS, fused=True)
     batches = torch.randint(len(inputs), (steps, model.batch)).to(inputs.device)
     for step, rows in enumerate(batches):
-        share = min((step + 1) / 100, 0.5 + 0.5 * math.cos(math.pi * step / steps))
-        optimiser.param_groups[0]["lr"] = 1.5e-3 * share
+        share = min((step + 1) / WARM_UP, 0.5 + 0.5 * math.cos(math.pi * step / steps))
+        optimiser.param_groups[0]["lr"] = PEAK_RATE * share
         with arithmetic():
             logits = model(inputs[rows])
         cross_entropy(logits, labels[rows]).backward()
@@ -156,6 +161,21 @@ def trained_score(model, examples, arithmetic, steps):
     with torch.no_grad(), arithmetic():
         pieces = zip(*(x.split(model.batch) for x in held_out), strict=True)
         return sum(model.score(model(x), y).item() * len(y) for x, y in pieces) / len(held_out[1])
+
+
+def fitted_score(model, examples, device, steps):
+    """The same training as `trained_score`, by `smc.fit` under the contract."""
+    (inputs, labels), held_out = examples
+    batches = [(inputs[r], labels[r]) for r in torch.randint(len(inputs), (steps, model.batch))]
+    schedule = smc.Lambda(
+        lambda n: torch.minimum((n + 1) / WARM_UP, 0.5 + 0.5 * torch.cos(math.pi * n / steps))
+    )
+    optimiser = smc.AdamW(lr=PEAK_RATE, betas=BETAS, clip_norm=1.0, schedule=schedule)
+    pieces = list(zip(*(x.split(model.batch) for x in held_out), strict=True))
+    validation = smc.Validation(pieces, metrics={"score": model.score})
+    training = smc.fit(model, cross_entropy, batches, optimiser, validation=validation)
+    trained = smc.unwrap(smc.run(under(MATRIX_1, training), smc.parse_device(device)))
+    return trained.validations[-1]["val_score"]
 
 
 def speed_up_emulation():
@@ -171,7 +191,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=["tokens", "gpt", "resnet"])
     parser.add_argument("file")
-    parser.add_argument("--arithmetic", choices=["fp32", "bf16", "matrix-1"], default="matrix-1")
+    arithmetics = "fp32", "bf16", "emulated", "matrix-1"
+    parser.add_argument("--arithmetic", choices=arithmetics, default="matrix-1")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(4))
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--device", default="cuda")
@@ -179,18 +200,23 @@ def main():
     if options.task == "tokens":
         write_tokens(options.file)
         return
-    arithmetic = {
+    in_torch = {
         "fp32": contextlib.nullcontext,
         "bf16": lambda: torch.autocast(options.device, torch.bfloat16),
-        "matrix-1": matrix_emulation.Emulation,
-    }[options.arithmetic]
-    if options.arithmetic == "matrix-1" and options.device == "cuda":
+        "emulated": matrix_emulation.Emulation,
+    }.get(options.arithmetic)
+    if options.arithmetic == "emulated" and options.device == "cuda":
         speed_up_emulation()
     kind = Gpt if options.task == "gpt" else ResNet
-    examples = [[x.to(options.device) for x in part] for part in kind.examples(options.file)]
+    where = options.device if in_torch else "cpu"
+    examples = [[x.to(where) for x in part] for part in kind.examples(options.file)]
     for seed in options.seeds:
         torch.manual_seed(seed)
-        score = trained_score(kind().to(options.device), examples, arithmetic, options.steps)
+        model = kind().to(where)
+        if in_torch:
+            score = trained_score(model, examples, in_torch, options.steps)
+        else:
+            score = fitted_score(model, examples, options.device, options.steps)
         print(f"{options.task}, {options.arithmetic}, seed {seed}: {score:.4f}", flush=True)
 
 
