@@ -420,3 +420,16 @@ def test_a_graph_for_repeated_inference_is_protected_too():
     for function in lambda x: x * count(), lambda x: (x, count()):
         assert "variable step" in str(failure_of(smc.Capture(function, (X,), repeated=True)))
         on_reference(smc.Capture(function, (X,)))
+
+
+def test_a_slot_behind_a_property_is_no_state():
+    class Stored:
+        __slots__ = ("value",)
+
+    class Computed(Stored):
+        """As mpmath's constants, which give a new object at each reading."""
+
+        value = property(lambda _: [2.0])
+
+    constant, calls = Computed(), []
+    assert on_reference(scaled_by(lambda: calls.append(1) or constant.value[0])).faults == ()

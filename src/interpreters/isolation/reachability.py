@@ -15,6 +15,7 @@ import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
+from inspect import getattr_static
 from itertools import chain, islice
 from typing import Any, final
 
@@ -239,7 +240,8 @@ def _layout(kind: type) -> tuple[bool, tuple[str, ...], bool]:
         for base in kind.__mro__
         if "__slots__" in vars(base)
         for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
+        # A subclass may hide a slot behind a property, and reading that would run its code.
+        if isinstance(member, types.MemberDescriptorType) and getattr_static(kind, name) is member
     ]
     for_libraries = any(each in _LIBRARIES - {"abc", "typing"} for each in packages)
     return bool(kind.__dictoffset__), tuple(slots), for_libraries
