@@ -58,6 +58,22 @@ def writes_through_views():
     return x, row, turned
 
 
+def two_writes_to_one_buffer():
+    found = pending(2, 4)
+    torch.aminmax(pending(3, 4) + 1, dim=0, out=(found[0], found[1]))
+    statistics, x = pending(3, 2), torch.tensor([[1.0, 8.0], [3.0, 4.0]])
+    functional.batch_norm(x, statistics[0], statistics[2], training=True, momentum=0.5)
+    return found, statistics
+
+
+def large_arrays_that_change():
+    array = np.ones(1 << 18, np.float32)
+    shared = torch.from_numpy(array)
+    before = shared * 2
+    array += 1
+    return before, shared * 2
+
+
 def layouts():
     x = pending(2, 3, 4, 5).contiguous(memory_format=torch.channels_last) + 1
     y = x.permute(0, 2, 3, 1).view(-1)
@@ -176,6 +192,8 @@ def other_threads():
 
 PROGRAMS = [
     writes_through_views,
+    two_writes_to_one_buffer,
+    large_arrays_that_change,
     layouts,
     other_types_in_one_memory,
     from_real_to_complex,
@@ -404,6 +422,30 @@ def test_a_missing_operation_is_refused_with_its_line_and_can_be_taught():
     for original in torch.i0, torch.ops.aten.i0:
         with smc.exact(REFERENCE, definitions={original: lambda x: x + 1}):
             assert torch.i0(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_an_extension_may_answer_a_question_but_not_compute():
+    with torch.library._scoped_library("extension", "DEF") as library:
+        library.define("version() -> int")
+        library.define("ones() -> Tensor")
+        library.impl("version", lambda: 13, "CompositeExplicitAutograd")
+        library.impl("ones", lambda: torch.ones(1), "CompositeExplicitAutograd")
+        with smc.exact(REFERENCE):
+            assert torch.ops.extension.version() == 13
+            with pytest.raises(smc.Failed, match=r"extension\.ones"):
+                torch.ops.extension.ones()
+
+
+@pytest.mark.parametrize("good_steps", [0, 3])
+def test_a_bad_label_is_reported_before_the_weights_that_it_spoiled_are_read(good_steps):
+    with smc.exact(REFERENCE, seed=0):
+        model = nn.Linear(2, 3)
+        optimiser = torch.optim.SGD(model.parameters())
+        with pytest.raises(smc.Failed, match="a label is outside"):
+            for label in [1] * good_steps + [3]:
+                functional.cross_entropy(model(pending(1, 2)), torch.tensor([label])).backward()
+                optimiser.step()
+            model.weight.tolist()
 
 
 def test_bad_data_is_reported_with_its_line_before_any_value_is_read():

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, final
 
 import torch
-from attrs import frozen
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,8 +16,7 @@ from effects.layers.complex import packed
 from interpreters.capture.derived import DERIVED
 from interpreters.capture.recording.lowering import Operation
 from interpreters.capture.recording.structure import tensors_in
-from interpreters.capture.rules import RULES
-from interpreters.capture.rules.rule import Kind, NotSupported
+from interpreters.capture.rules.rule import NotSupported
 from interpreters.lazy import data_dependent, optimiser_steps
 from interpreters.lazy.collectives import Collectives
 from interpreters.lazy.fragments import Builder, Fragment, Resized, fragment_of
@@ -26,6 +24,7 @@ from interpreters.lazy.generators import take_streams
 from interpreters.lazy.host_work import HostWork, host_work, names
 from interpreters.lazy.memories import storage_of
 from interpreters.lazy.recorder import Recorder
+from interpreters.lazy.signatures import Signature, described
 
 aten = torch.ops.aten
 _Keys = torch._C.DispatchKey
@@ -42,15 +41,6 @@ _MADE_OF_OTHERS = names(
     "transpose_copy slice_copy select_copy squeeze_copy unsqueeze_copy expand_copy"
 )
 """As for each `_foreach_` operation, ATen's own kernel only calls other operations."""
-_NUMBERS = {
-    **dict.fromkeys(("fill", "masked_fill"), ("value",)),
-    **dict.fromkeys(("full", "full_like", "new_full"), ("fill_value",)),
-    "scalar_tensor": ("s",),
-    "normal": ("mean", "std"),
-    "linspace": ("start", "end"),
-}
-"""Which arguments may be inputs of the graph, beside the operands of pointwise operations."""
-_SPECIAL_POWERS = frozenset({-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4})
 
 
 @final
@@ -66,7 +56,12 @@ class Operations:
             **taught,
         }
         self._handlers: dict[OpOverload, Handler] = {}
+        self._pointwise: dict[OpOverload, Signature] = {}
         self._fragments: dict[Hashable, tuple[Fragment, HostWork]] = {}
+
+    def define(self, operation: Callable[..., Any], definition: Callable[..., Any]) -> None:
+        """Before the operation is first met."""
+        self._definitions[operation] = definition
 
     def handler(self, func: OpOverload) -> Handler:
         return self._handlers.get(func) or self._handlers.setdefault(func, self._chosen(func))
@@ -91,7 +86,7 @@ class Operations:
         }
         if name in own:
             return own[name]
-        if func.namespace in ("profiler", "prim") or name in _WITHOUT_ELEMENTS:
+        if func.namespace in ("profiler", "prim") or name in _WITHOUT_ELEMENTS or _is_query(func):
             return _by_stock
         if operation.is_composite:
             kernel = functools.partial(func._op_dk, _Keys.CompositeImplicitAutograd)
@@ -101,10 +96,13 @@ class Operations:
         if name.startswith("_foreach_") or name in _MADE_OF_OTHERS:
             kernel = functools.partial(func._op_dk, _explicit(func))
             return functools.partial(self._defined, kernel)
-        computed = functools.partial(self._computed, _Signature.of(operation))
+        signature = Signature.of(operation)
+        computed = functools.partial(self._computed, signature)
         if name in data_dependent.SOMETIMES:
             rewrite = data_dependent.SOMETIMES[name]
             return functools.partial(self._rewritten, rewrite, computed)
+        if signature.is_pointwise:
+            self._pointwise[func] = signature
         return computed
 
     def _defined(
@@ -137,24 +135,10 @@ class Operations:
         return otherwise(func, args, kwargs)
 
     def _computed(
-        self, signature: _Signature, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, signature: Signature, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        tensors: list[torch.Tensor] = []
-        numbers: list[float] = []
-        varying: list[str] = []
-        key: list[object] = [func, torch.get_default_dtype()]
-        generator = None
-        for name, argument in (*zip(signature.names, args, strict=False), *kwargs.items()):
-            kind = type(argument)
-            if kind in (float, int) and name in signature.numbers and signature.varies(argument):
-                numbers.append(argument)
-                varying.append(name)
-                key.append((name, kind))
-            elif name == "generator":
-                generator = argument
-            else:
-                key.append((name, _described(argument, tensors)))
-        found = self._fragments.get(known := tuple(key))
+        key, tensors, numbers, varying, generator = signature.sorted(args, kwargs)
+        found = self._fragments.get(known := (func, key))
         if found is None:
             device = kwargs.get("device")
             if not all(each.is_cpu for each in tensors) or (device and device.type != "cpu"):
@@ -208,12 +192,19 @@ class Operations:
         with self.recorder.aside():
             if not all(each.is_cpu for each in tensors):
                 self.recorder.refuse(name, _NOT_ON_THE_HOST)
-            key = build, settings, _described(tensors, [])
-            found = self._fragments.get(key)
-            if found is None:
-                fragment = build(Builder(name, tensors), tensors, *settings)
-                found = self._remembered(key, fragment, HostWork.NONE)
-            return self.recorder.perform(found[0], tensors, numbers)
+            fragment = self.fragment(
+                (build, settings, described(tensors, [])),
+                lambda: build(Builder(name, tensors), tensors, *settings),
+            )
+            return self.recorder.perform(fragment, tensors, numbers)
+
+    def fragment(self, key: Hashable, build: Callable[[], Fragment]) -> Fragment:
+        return (self._fragments.get(key) or self._remembered(key, build(), HostWork.NONE))[0]
+
+    def pointwise_signature(self, func: OpOverload) -> Signature | None:
+        """None unless it is recorded as it is, by a pointwise rule."""
+        self.handler(func)
+        return self._pointwise.get(func)
 
     def _elsewhere(self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Tensors on the device `meta` have no elements, and so there is nothing to compute."""
@@ -298,44 +289,14 @@ class OperationMode(TorchDispatchMode):
                 thread.is_aside = False
 
 
-@final
-@frozen
-class _Signature:
-    names: tuple[str, ...]
-    numbers: frozenset[str]
-    fixed: frozenset[float]
-    """The numbers that a rule treats in a way of its own."""
-
-    @staticmethod
-    def of(operation: Operation) -> _Signature:
-        name = operation.name
-        rule = RULES.get(f"{name}.{operation.overload or 'default'}") or RULES.get(name)
-        numbers = _NUMBERS.get(name, ())
-        if rule is not None and rule.kind is Kind.POINTWISE:
-            numbers = tuple(each.name for each in operation.parameters if each.is_operand)
-        fixed = _SPECIAL_POWERS if name == "pow" else frozenset({0, 1})
-        return _Signature(tuple(x.name for x in operation.parameters), frozenset(numbers), fixed)
-
-    def varies(self, number: float) -> bool:
-        return number not in self.fixed and -(2**63) < number < 2**63
-
-
-def _described(argument: Any, tensors: list[torch.Tensor]) -> object:
-    """All of an argument that its fragment depends on. Its tensors are added to `tensors`."""
-    if isinstance(argument, torch.Tensor):
-        tensors.append(argument)
-        if argument.layout is not torch.strided or argument.is_nested:
-            return argument.layout
-        flags = argument.is_cpu, argument.is_neg(), argument.is_conj()
-        return argument.dtype, argument.shape, argument.stride(), flags
-    kind = type(argument)
-    if kind is list or kind is tuple:
-        return tuple([_described(each, tensors) for each in argument])
-    return argument if kind is int or argument is None else (kind, repr(argument))
-
-
 def _by_stock(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return func(*args, **kwargs)
+
+
+def _is_query(func: OpOverload) -> bool:
+    """Whether it is an extension's, and meets no tensor. torchvision asks its version so."""
+    parts = *func._schema.arguments, *func._schema.returns
+    return func.namespace != "aten" and not any("Tensor" in str(each.type) for each in parts)
 
 
 def _explicit(func: OpOverload) -> torch._C.DispatchKey:

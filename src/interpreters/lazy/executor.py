@@ -32,6 +32,7 @@ from interpreters.runtime.tensors import PREPARED_GRAPHS
 T = TypeVar("T")
 
 _OUTPUT = "output/"
+_PLACED_BYTES = 1 << 20
 _SMALL_BYTES = 1024
 """Once read, a storage this small leaves the device, where it would keep its whole block."""
 _EVICTIONS = (2, 1 / 64), (8, 1 / 2)
@@ -78,11 +79,15 @@ class Executor:
         tape = self.tape
         if not tape.entries:
             return
-        # These wait for the device, which has had the time that this tape took to record.
-        self.check()
-        self._evict()
+        # These wait for the device, which has had the time that this tape took to record. An update
+        # does not wait for its gradients, so that the next step is recorded while they are made.
+        if tape.faults or not is_update:
+            self.check()
+            self._evict()
         live = {slot: memory for slot, ref in tape.outputs.items() if (memory := ref()) is not None}
         block, names = (is_update and _places(tape, live.values())) or (None, ())
+        if block and self._unchecked and self._unchecked[0] is block.tensors:
+            self.check()
         names = names or tuple(f"{_OUTPUT}{position}" for position in range(len(live)))
         over = f"{tape.blocks[block]}/" if block else None
         known = self._known(tape, Outputs(tuple(live), names, over))
@@ -101,6 +106,13 @@ class Executor:
         for ref, _, _ in tape.inputs:
             if (memory := ref()) is not None:
                 memory.slot = None
+
+    def copied(self, elements: Array) -> int:
+        """A slot with what they are now. Many go to the device at once, which saves a copy."""
+        if elements.data.nbytes < _PLACED_BYTES:
+            return self.tape.copy(Array(elements.dtype, elements.data.copy()))
+        placed = self.run(Place({"copied": elements}))
+        return self.tape.copy_placed(Block(placed, self._runs, self._thinned))
 
     def check(self) -> None:
         """Raise what PyTorch would have raised on seeing the data, as of the last cut."""

@@ -28,7 +28,7 @@ from effects.program import Action, fail
 from effects.script_events import Event
 from interpreters.capture.initialisers import truncated_normal
 from interpreters.capture.recording.ambient import without_mkldnn
-from interpreters.lazy import gpu_names, raw_memory, signals
+from interpreters.lazy import gpu_names, raw_memory, signals, updates
 from interpreters.lazy.data_parallel import Reducers
 from interpreters.lazy.dispatch import OperationMode, Operations
 from interpreters.lazy.executor import Run
@@ -107,6 +107,8 @@ class LazyMode:
             patches = Patches(recorder, undo)
             raw_memory.install(recorder, patches)
             gpu_names.install(recorder, patches)
+            if not self._taught:
+                updates.install(self._operations, patches)
             self._reducers.install(patches)
             self._fix_settings(patches, undo)
             patches.around(torch.autograd, "_engine_run_backward", self._backward)

@@ -39,7 +39,7 @@ def _adam(
     means: Tensors,
     squares: Tensors,
     largest_squares: Tensors,
-    steps: Tensors,
+    state_steps: Tensors,
     *,
     lr: float | Tensor,
     beta1: float,
@@ -50,7 +50,7 @@ def _adam(
     **scaling: bool,
 ) -> None:
     for at, gradient in _gradients(gradients, **scaling):  # type: ignore[arg-type]
-        parameter, square, step = parameters[at], squares[at], steps[at].item()
+        parameter, square, step = parameters[at], squares[at], state_steps[at].item()
         if weight_decay and decoupled:
             parameter.mul_(1 - float(lr) * weight_decay)
         elif weight_decay:
@@ -93,7 +93,7 @@ def _adagrad(
     parameters: Tensors,
     gradients: Tensors,
     sums: Tensors,
-    steps: Tensors,
+    state_steps: Tensors,
     *,
     lr: float | Tensor,
     lr_decay: float,
@@ -104,7 +104,7 @@ def _adagrad(
     for at, gradient in _gradients(gradients, **scaling):  # type: ignore[arg-type]
         if weight_decay:
             gradient = gradient.add(parameters[at], alpha=weight_decay)
-        rate = float(lr) / (1 + (steps[at].item() - 1) * lr_decay)
+        rate = float(lr) / (1 + (state_steps[at].item() - 1) * lr_decay)
         sums[at].addcmul_(gradient, gradient, value=1)
         parameters[at].addcdiv_(gradient, sums[at].sqrt().add_(eps), value=-rate)
 
@@ -125,11 +125,14 @@ def _update_scale(
     return scale.copy_(torch.where(failed, (scale.double() * backoff).float(), kept))
 
 
-DEFINITIONS: Definitions = {
+FUSED_LOOPS: Definitions = {
     aten._fused_adam_: functools.partial(_adam, False),
     aten._fused_adamw_: functools.partial(_adam, True),
     aten._fused_sgd_: _sgd,
     aten._fused_adagrad_: _adagrad,
+}
+DEFINITIONS: Definitions = {
+    **FUSED_LOOPS,
     aten._amp_foreach_non_finite_check_and_unscale_: _unscale,
     aten._amp_update_scale_: _update_scale,
 }

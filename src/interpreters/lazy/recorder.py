@@ -116,6 +116,15 @@ class Recorder:
                     self.provenance.read(f"a storage of {data.size:,} bytes", value, parts)
             memory.lineage = None
 
+    def are_only_on_host(self, tensors: Iterable[torch.Tensor]) -> bool:
+        memories = (self.memory(storage_of(each)) for each in tensors)
+        return all(each.held is None and each.slot is None for each in memories)
+
+    def overwrite(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
+        """Copy on the host. No dispatch mode may be on."""
+        self._overwrite_on_host(self.memory(storage_of(tensor)))
+        tensor.copy_(source)
+
     def perform(
         self,
         fragment: Fragment,
@@ -266,6 +275,8 @@ class Recorder:
             else:
                 bases.append(self._slot(geometry, storage, memories[at]))
                 offsets.append(int(tensors[at].storage_offset()) * geometry.parts)
+        if len(bases) > 1:
+            _chain_writes([memories[at] for at in fragment.writes], bases, tape.next_slot)
         given = tape.numbers
         named = [given.setdefault((x, numbers[at]), len(given)) for _, at, x in fragment.numbers]
         if fragment.checks:
@@ -321,8 +332,8 @@ class Recorder:
             or 4 * geometry.size_bytes < storage.nbytes()
             or _stays_on_host(geometry, storage, memory)
         ):
-            elements = memory.host_elements(tensor, geometry).copy()
-            return self.executor.tape.copy(Array(geometry.dtype, elements)), 0
+            elements = Array(geometry.dtype, memory.host_elements(tensor, geometry))
+            return self.executor.copied(elements), 0
         return self._slot(geometry, storage, memory), int(tensor.storage_offset()) * geometry.parts
 
     def _slot(self, geometry: Geometry, storage: torch.UntypedStorage, memory: Memory) -> int:
@@ -343,6 +354,16 @@ def has_memory(tensor: torch.Tensor) -> bool:
     """Whether it is an ordinary tensor, with elements in the host's memory."""
     is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return is_plain and tensor.is_cpu and torch._C._has_storage(tensor) and tensor.numel() > 0
+
+
+def _chain_writes(written: Sequence[Memory], bases: list[int], first_slot: int) -> None:
+    """Of two writes to one storage, the second changes what the first has made."""
+    latest: dict[Memory, int] = {}
+    for at, memory in enumerate(written):
+        if bases[at] >= 0:
+            bases[at] = latest.get(memory, bases[at])
+        if bases[at] != APART:
+            latest[memory] = first_slot + at
 
 
 def _stays_on_host(geometry: Geometry, storage: torch.UntypedStorage, memory: Memory) -> bool:

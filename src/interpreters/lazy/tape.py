@@ -68,7 +68,7 @@ class Tape:
         self.inputs: list[tuple[weakref.ref[Memory], Block, str]] = []
         """Each with the place where it is held."""
         self.outputs: dict[int, weakref.ref[Memory]] = {}
-        self._slots = 0
+        self.next_slot = 0
 
     def ends_before(self, fragment: Fragment) -> bool:
         """Cutting where the first operation comes round again cuts a loop into equal graphs."""
@@ -91,6 +91,13 @@ class Tape:
         self._copied_bytes += array.data.nbytes
         return self._given(Given(name, array.type, False))
 
+    def copy_placed(self, block: Block) -> int:
+        """The same for elements that are on the device already, alone in their block."""
+        ((name, held),) = block.tensors.types.items()
+        self._copied_bytes += block.size_bytes
+        position = self.blocks.setdefault(block, len(self.blocks))
+        return self._given(Given(f"{position}/{name}", held, False))
+
     def upload(self, memory: Memory, array: Array, storage: object) -> int:
         name = f"uploaded/{len(self.uploaded)}"
         self.uploaded[name] = array
@@ -107,14 +114,14 @@ class Tape:
         """The next slot of the step that was appended last."""
         if memory.slot is not None:
             self.outputs.pop(memory.slot, None)
-        self.outputs[self._slots] = weakref.ref(memory)
-        self._slots += 1
-        return self._slots - 1
+        self.outputs[self.next_slot] = weakref.ref(memory)
+        self.next_slot += 1
+        return self.next_slot - 1
 
     def _given(self, given: Given) -> int:
         self.entries.append(given)
-        self._slots += 1
-        return self._slots - 1
+        self.next_slot += 1
+        return self.next_slot - 1
 
 
 class Outputs(NamedTuple):
@@ -152,7 +159,7 @@ def graph_of(
         }
         for (name, _, dtype), number in zip(fragment.numbers, entry.numbers, strict=True):
             inputs[name] = ops.placeholder(f"number/{number}", dtype)
-        made = _applied(fragment, inputs)
+        made = applied(fragment, inputs)
         for position, base in zip(fragment.writes, entry.bases, strict=True):
             geometry, elements, at = geometries[position], made[f"written/{position}"], next(places)
             if base == APART:
@@ -199,7 +206,7 @@ class _Slot(NamedTuple):
         return geometry.read(self.value, offset)
 
 
-def _applied(fragment: Fragment, inputs: Mapping[str, Value]) -> dict[str, Value]:
+def applied(fragment: Fragment, inputs: Mapping[str, Value]) -> dict[str, Value]:
     def substitute(value: Value) -> Value:
         primitive = value.primitive
         if isinstance(primitive, Input):
