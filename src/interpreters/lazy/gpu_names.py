@@ -21,6 +21,8 @@ from interpreters.lazy.patches import Patches
 from interpreters.lazy.recorder import Recorder
 
 _CPU = torch.device("cpu")
+_BYTES_OF_A_BATCH = range(1 << 20, 1 << 28)
+"""Less is quick to copy. More is a data set or a weight, which the device should not hold twice."""
 _CUDA_ANSWERS: dict[str, object] = {
     "is_available": False,
     "is_initialized": False,
@@ -111,8 +113,13 @@ def _naming(parse: Callable[..., object], *args: Any, **kwargs: Any) -> object:
 def _moved(recorder: Recorder, x: torch.Tensor, *, to_gpu: bool) -> torch.Tensor:
     with recorder.aside():
         is_there = all(each.on_gpu is to_gpu for each in recorder.memories([x]))
+        is_batch = type(x) is torch.Tensor and not is_there and x.nbytes in _BYTES_OF_A_BATCH
     if not is_there:
-        _mark(recorder, x := x.clone(), on_gpu=to_gpu)
+        recorder.thread.is_uploading = to_gpu and is_batch
+        try:
+            _mark(recorder, x := x.clone(), on_gpu=to_gpu)
+        finally:
+            recorder.thread.is_uploading = False
     return x
 
 

@@ -40,6 +40,8 @@ _MOST_SCALARS = 256
 @final
 class _Thread(threading.local):
     is_aside = False
+    is_uploading = False
+    """Meanwhile a copy is not made on the host, from where it would be copied again."""
 
 
 @final
@@ -173,6 +175,8 @@ class Recorder:
     def _suits_host(self, fragment: Fragment, memories: Sequence[Memory], work: HostWork) -> bool:
         if work is not HostWork.COPY:
             return True
+        if self.thread.is_uploading:
+            return False
         pairs = [(x, m) for x, m in zip(fragment.operands, memories, strict=True) if x.count]
         if len(pairs) >= 4 and all(_is_sample(*pair) for pair in pairs):
             self.executor.fetch(memories)  # a data set that was made on the device

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeAlias, cast
 
 import torch
+from attrs import evolve
 
 from effects import FIRST_CONTRACT
 from effects.contracts.choice import using
@@ -45,7 +46,8 @@ _TINY = Task(
 
 def _loop(task: Task) -> Callable[[], Step]:
     """The weights are made now, and the rest in the mode."""
-    return functools.partial(Sides(task).peer, None, _HOST, Mode.EAGER)
+    moving = evolve(task, augment=lambda inputs, targets: (inputs.cuda(), targets.cuda()))
+    return functools.partial(Sides(moving).peer, None, _HOST, Mode.EAGER)
 
 
 def _timed(step: Step, schedule: Schedule) -> Timing:
