@@ -16,6 +16,8 @@ from interpreters.compiler.dataflow import COMBINING, GIVEN, Dataflow, operands_
 
 _SMALL = 4096
 """Below this many elements a launch costs more than the work, so unrelated work is merged too."""
+_SMALL_IF_REPEATED = 1 << 17
+"""The same in a loop's body, whose launches are many and wait for each other."""
 _MOST_BUFFERS = 48
 _MOST_OPERATIONS = 1500
 _MOST_AFTER_MATRIX_UNITS = 32
@@ -49,9 +51,9 @@ class Group:
             self.reads[value] = self.reads.get(value, True) and in_step
 
 
-def fuse(flow: Dataflow, overwrites: dict[int, int]) -> list[Group]:
+def fuse(flow: Dataflow, overwrites: dict[int, int], *, repeats: bool) -> list[Group]:
     """`overwrites` maps an output to the input whose memory it should take, if it can."""
-    schedule = _Schedule(flow.equations, overwrites)
+    schedule = _Schedule(flow.equations, overwrites, _SMALL_IF_REPEATED if repeats else _SMALL)
     for stage in _order(flow, overwrites):
         schedule.seal()
         for position in stage:
@@ -163,7 +165,10 @@ def _traced(flow: Dataflow, group: Group, pending: list[tuple[int, bool]]) -> Gr
 class _Schedule:
     """Groups in running order. New work joins one only if all it needs is ready by then."""
 
-    def __init__(self, equations: Sequence[Equation], overwrites: dict[int, int]) -> None:
+    def __init__(
+        self, equations: Sequence[Equation], overwrites: dict[int, int], small: int
+    ) -> None:
+        self._small = small
         self.groups: list[Group] = []
         self._equations = equations
         self._overwrites = overwrites
@@ -223,4 +228,4 @@ class _Schedule:
             stalls = is_exact and new.operations > _MOST_AFTER_MATRIX_UNITS
             return bool(inner) and not (loops or stores_itself or stalls)
         shares = any(in_step and host.reads.get(value) for value, in_step in new.reads.items())
-        return bool(inner) or shares or new.count <= _SMALL
+        return bool(inner) or shares or new.count <= self._small

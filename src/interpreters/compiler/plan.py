@@ -68,6 +68,7 @@ def plan(
     outputs: Mapping[str, Location],
     *,
     joined: bool = True,
+    repeats: bool = False,
 ) -> Plan:
     """Unless `joined`, no kernel is made of others: the general tier runs only plain ones."""
     in_place = frozenset(name for name, at in outputs.items() if inputs.get(name) == at)
@@ -80,7 +81,7 @@ def plan(
     overwrites = {
         at: given[name] for name, at in flow.outputs.items() if name in in_place & given.keys()
     }
-    groups = fuse(flow, overwrites)
+    groups = fuse(flow, overwrites, repeats=repeats)
     readers, writers = _readers_and_writers(groups)
 
     addresses = {at: Address(inputs[n].block, inputs[n].offset) for n, at in given.items()}

@@ -132,7 +132,7 @@ def plan_with_loops(
         carried = read.keys() & written.keys() if stage.turns else ()
         twins = {read[name].block: written[name].block for name in carried}
         twins |= {second: first for first, second in twins.items()}
-        made = plan(own, read, written, joined=joined)
+        made = plan(own, read, written, joined=joined, repeats=bool(stage.turns))
         return _Planned(made, stage.turns or range(1), strides, twins)
 
     return _end_to_end([planned(*each) for each in enumerate(stages)], blocks)
