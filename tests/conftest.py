@@ -8,7 +8,8 @@ from returns.result import Failure
 import spectralmc as smc
 from effects.devices import parse_device
 from effects.program import pure
-from interpreters.cpu import engine
+from interpreters.cpu import engine as cpu_engine
+from interpreters.gpu import engine as gpu_engine
 
 settings.register_profile(
     "seeded",
@@ -60,12 +61,13 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    real = engine.open_cpu
+    def specialised(opening):
+        return lambda device: opening(evolve(device, tier=device.tier or "specialised"))
+
     with pytest.MonkeyPatch.context() as patch:
         if item.nodeid.removeprefix("tests/").startswith(SPECIALISED):
-            patch.setattr(
-                engine, "open_cpu", lambda cpu: real(evolve(cpu, tier=cpu.tier or "specialised"))
-            )
+            patch.setattr(cpu_engine, "open_cpu", specialised(cpu_engine.open_cpu))
+            patch.setattr(gpu_engine, "open_gpu", specialised(gpu_engine.open_gpu))
         return (yield)
 
 

@@ -14,8 +14,6 @@ _tier = validators.in_((None, "general", "specialised"))
 MOST_THREADS = 1024
 
 Tier: TypeAlias = Literal["general", "specialised"]
-GPU_TIER: Tier | None = "specialised"
-"""For a GPU that names none. With None it would choose for each graph, as the CPU does."""
 
 
 @final
@@ -51,7 +49,7 @@ class Cuda:
 
     index: int = field(default=0, validator=_index)
     tier: Tier | None = field(default=None, kw_only=True, eq=False, repr=False, validator=_tier)
-    """With `general`, a new shape needs no compiler. It names the same memory either way."""
+    """By default it is chosen for each graph. The device names the same memory either way."""
 
     def __str__(self) -> str:
         return f"cuda:{self.index}"
@@ -97,14 +95,9 @@ Device: TypeAlias = Cpu | Reference | Cuda | Rocm
 Placement: TypeAlias = Pageable | Pinned | Cuda | Rocm
 
 
-def tier_of(device: Cpu | Gpu) -> Tier | None:
-    """None if it is chosen for each graph."""
-    return device.tier or (None if isinstance(device, Cpu) else GPU_TIER)
-
-
 def each_tier(device: Device) -> list[Device]:
     """The device held to each way that it may run a graph, the specialised one first."""
-    if not isinstance(device, Reference) and tier_of(device) is None:
+    if not isinstance(device, Reference) and device.tier is None:
         return [evolve(device, tier="specialised"), evolve(device, tier="general")]
     return [device]
 

@@ -73,7 +73,9 @@ def gpu():
 @pytest.fixture
 def backend(gpu, monkeypatch):
     def compile_plan(planned, *_):
-        kernel = SimpleNamespace(blocks=1, threads=1, partial_bytes=0, bulk=None, variant="")
+        kernel = SimpleNamespace(
+            blocks=1, threads=1, partial_bytes=0, phases=(), bulk=None, variant=""
+        )
         return [(kernel, "name", str(call.kernel.axes).encode()) for call in planned.calls]
 
     monkeypatch.setattr(driver, "load_library", lambda *_: (gpu, None))

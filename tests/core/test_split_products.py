@@ -28,7 +28,7 @@ def test_rounds_of_chunks_change_no_bit(device, monkeypatch):
     monkeypatch.setattr(tilings, "_MOST_PARTIAL_BYTES", 70 * 4 * 19 * 23)
     random, inner = np.random.default_rng(0), 199 * 256 + 77
     operands = [random.standard_normal(each, np.float32) for each in ((19, inner), (inner, 23))]
-    assert tilings.choose(DType.F32, 1, 19, 23, inner, 0)[1]
+    assert tilings.choose(DType.F32, 1, 19, 23, inner, tilings.Reading())[1] is tilings.Way.SPLIT
     assert tilings.split_rounds(200, 4 * 19 * 23) == (3, 67)
     expected = computed(smc.Reference(), ops.matmul, *operands)
     assert_same_bytes(computed(device, ops.matmul, *operands), expected)

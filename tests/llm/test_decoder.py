@@ -101,7 +101,7 @@ def test_each_choice_meets_its_own_expert(tokens, crowded):
     x, weights = (np.round(4 * normal(*shape)) for shape in [(tokens, 3), (8, 3, 5)])
 
     def mixture(chosen, is_real, x, weights):
-        tiles = routing.dispatch(chosen, is_real, 8)
+        tiles = routing.dispatch(chosen, is_real, 8, for_matrix_units=False)
         y = ops.matmul(tiles.spread(x), ops.take(weights, tiles.experts), tiles.used_rows)
         return tiles.collected(y, 2)
 

@@ -14,7 +14,7 @@ from spectralmc.cli import app
 SLOW_TO_COMPILE = {"products-float32", "products-float64", "distributions", "heston"}
 SLOW_TO_COMPILE |= {"simulation", "pricer-figures", "gpt-oss", "products-exact", "roundings"}
 SLOW_TO_COMPILE |= {"products-rounded", "training-exact", "book", "long-sequences"}
-SLOW_TO_COMPILE |= {"gpt-oss-rounded"}
+SLOW_TO_COMPILE |= {"gpt-oss-rounded", "products-large"}
 SLOW_ON_REFERENCE = {"products-float32", "products-float64", "mlp", "heston"}
 
 

@@ -67,7 +67,6 @@ def general(gpu, monkeypatch):
 
 @pytest.fixture
 def choosing(gpu, monkeypatch):
-    monkeypatch.setattr(devices, "GPU_TIER", None)
     monkeypatch.setattr(kernel_cache, "holds", lambda _: False)
     return gpu
 
@@ -149,14 +148,19 @@ def test_only_the_compiler_runs_in_the_background(choosing, monkeypatch):
     assert threads["load"] and threading.current_thread() not in threads["compile"]
 
 
-def test_it_is_used_and_proved_only_if_asked_for_or_made_the_rule(gpu, monkeypatch):
-    def tiers_opened():
-        for device in devices.each_tier(gpu):
-            opened = engine.open_gpu(device)
-            opened.finish()
-            yield "general" if opened._tiers else "specialised"
+def test_both_tiers_are_proved_unless_one_is_named(gpu):
+    assert [each.tier for each in devices.each_tier(gpu)] == ["specialised", "general"]
+    assert [each.tier for each in devices.each_tier(evolve(gpu, tier="general"))] == ["general"]
 
-    monkeypatch.setattr(devices, "GPU_TIER", "specialised")
-    assert list(tiers_opened()) == ["specialised"]
-    monkeypatch.setattr(devices, "GPU_TIER", None)
-    assert list(tiers_opened()) == ["specialised", "general"]
+
+@pytest.mark.parametrize(("free_bytes", "is_compiled"), [(1 << 30, False), (1000, True)])
+def test_a_graph_that_is_short_of_memory_is_compiled(
+    free_bytes, is_compiled, choosing, monkeypatch
+):
+    smc.unwrap(smc.run(pure(None), choosing))
+    compiled, real = [], engine.compile_plan
+    monkeypatch.setattr(engine, "compile_plan", lambda *x: compiled.append(x) or real(*x))
+    monkeypatch.setattr(engine, "free_bytes", lambda _: free_bytes)
+    x = ops.reshape(ops.iota(900).astype(DType.F32), (30, 30))
+    assert_agrees(evaluate(Graph.of({"y": ops.matmul(ops.matmul(x, x), x)}), {}), choosing)
+    assert bool(compiled) == is_compiled

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import final
 
 from attrs import frozen
 
 from effects.graph import DType, Value, ops
 from effects.graph.primitives import Pointwise
+
+_TILE_ROWS = {1: 0.5, 4: 4, 16: 16, 32: 96, 64: math.inf}
+"""With the most choices of an average expert that each is for.
+
+A tall tile reads its expert's weights for many rows, but leaves more of them unused.
+"""
+_FOR_MATRIX_UNITS = {1: 0.5, 4: 4, 16: 16, 64: math.inf}
 
 
 def best(scores: Value, count: int) -> Value:
@@ -37,6 +46,8 @@ class Dispatch:
 
     def spread(self, x: Value) -> Value:
         """From [tokens, width] to [tiles, rows, width]."""
+        if x.shape[0] == 1:
+            return ops.broadcast(x, (*self.tokens.shape, x.shape[1]))
         return ops.take(x, self.tokens)
 
     def collected(self, y: Value, choices: int) -> Value:
@@ -46,12 +57,12 @@ class Dispatch:
         return ops.take(ops.reshape(y, (-1, y.shape[-1])), self.places)
 
 
-def dispatch(chosen: Value, is_real: Value, experts: int) -> Dispatch:
+def dispatch(chosen: Value, is_real: Value, experts: int, *, for_matrix_units: bool) -> Dispatch:
     """`chosen` is [tokens, choices]. A token that is not real goes to no expert."""
     count, choices = chosen.type.count, chosen.shape[1]
     is_wanted = ops.reshape(ops.broadcast(ops.unsqueeze(is_real, -1), chosen.shape), (count,))
     expert, token = ops.reshape(chosen, (count,)), ops.iota(count) / choices
-    rows = _tile_rows(count, experts)
+    rows = _tile_rows(count / experts, _FOR_MATRIX_UNITS if for_matrix_units else _TILE_ROWS)
     if rows == 1:
         return Dispatch(expert, is_wanted.astype(DType.I32), ops.unsqueeze(token, -1), None)
     tiles = (count + min(experts, count) * (rows - 1)) // rows
@@ -80,9 +91,5 @@ def dispatch(chosen: Value, is_real: Value, experts: int) -> Dispatch:
     )
 
 
-def _tile_rows(choices: int, experts: int) -> int:
-    """A tall tile reads its expert's weights for many rows, but leaves more of them unused."""
-    for rows, most_load in (1, 0.5), (4, 4), (16, 16), (32, 96):
-        if choices <= most_load * experts:
-            return rows
-    return 64
+def _tile_rows(load: float, most_loads: Mapping[int, float]) -> int:
+    return next(rows for rows, most in most_loads.items() if load <= most)

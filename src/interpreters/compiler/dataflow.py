@@ -196,7 +196,8 @@ def _picked_operands(equations: Sequence[Equation], required: set[int]) -> set[i
         is_data.append(position in required or any(is_data[each] for each in operands))
         if isinstance(equation.primitive, p.Gather):
             chosen = [equations[each].type.count for each in operands[1:] if is_data[each]]
-            if chosen and max(chosen) * _FEW_ROWS <= equation.type.count:
+            is_picking = chosen and max(chosen) * _FEW_ROWS <= equation.type.count
+            if is_picking or (not chosen and operands[0] in picked):
                 picked.add(position)
         elif position not in required and not picked.isdisjoint(operands):
             picked.add(position)

@@ -115,6 +115,8 @@ class Swept:
     inner: Axis
     row: Computed
     """The row that a step rewrites. Steps on different rows do not depend on each other."""
+    in_range: int
+    """The register that says whether a step changes its row."""
     increment: int | None
     """If set, the store adds this integer, so the order does not matter."""
 

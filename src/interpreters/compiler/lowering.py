@@ -126,7 +126,11 @@ class _Lowering:
             zero = self._emit(p.Constant(dtype, 0), (), dtype)
             increment = self._emit(Pointwise.SELECT, (in_range, update, zero), dtype)
         store = k.Store(self._buffer(head), element, stored)
-        return (batch, column), k.Swept(inner, Computed(reached, rows), increment), [store]
+        return (
+            (batch, column),
+            k.Swept(inner, Computed(reached, rows), in_range, increment),
+            [store],
+        )
 
     def _store(self, write: Write, element: Index) -> k.Store:
         equation = self._equations[write.value]

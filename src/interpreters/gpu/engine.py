@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, final
 import torch
 from attrs import evolve
 
-from effects.devices import Cuda, Gpu, tier_of
+from effects.devices import Cuda, Gpu
 from effects.errors import DeviceUnavailable
 from interpreters.backend.compiled_engine import CompiledEngine, base_number
 from interpreters.backend.self_test import adds_exactly, attends_exactly, require_ieee
@@ -33,6 +33,7 @@ from interpreters.refusal import Refusal
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions, named_target
 from interpreters.runtime.engine import Abandoned, Loaded
 from interpreters.runtime.memory import Workspace
+from interpreters.system.free_memory import free_bytes
 
 _GraphKey: TypeAlias = tuple[int, int, tuple[int, ...]]
 """The numbers of a plan and of the first call of a stretch, and the bases."""
@@ -81,10 +82,10 @@ def open_gpu(device: Gpu) -> CompiledEngine:
     require_present(device)
     compiler = gpu_compiler(vendor_of(device))
     _require_ieee(device, compiler)
-    backend, tier = GpuBackend(device, compiler), tier_of(device)
+    backend, tier = GpuBackend(device, compiler), device.tier
     if tier == "specialised":
         return CompiledEngine(backend)
-    general = GpuGeneralTier(backend, compiler, architecture_of(device))
+    general = GpuGeneralTier(backend, compiler, architecture_of(device), lambda: free_bytes(device))
     return CompiledEngine(backend, Tiers(general, specialises=tier is None))
 
 
@@ -179,11 +180,10 @@ class GpuBackend:
                 if kernel.bulk:
                     self._bulk_launcher.launch(function, kernel, pointers, stream)
                     continue
-                if not kernel.partial_bytes:
+                if not kernel.phases:
                     driver.launch(function, kernel.blocks, kernel.threads, pointers, stream)
                     continue
-                phases = (kernel.blocks, kernel.adding_blocks) * kernel.rounds
-                for phase, blocks in enumerate(phases):
+                for phase, blocks in enumerate(kernel.phases):
                     arguments = [*pointers, bases[-1], phase]
                     driver.launch(function, blocks, kernel.threads, arguments, stream)
 

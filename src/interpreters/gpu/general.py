@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from typing import NamedTuple, Protocol, TypeAlias, final
@@ -22,11 +23,14 @@ from interpreters.gpu.passes import Passes
 from interpreters.gpu.toolchain import GpuCompiler
 from interpreters.runtime.engine import Loaded
 
-# Seconds, reasoned for an H100 and not measured.
-_A_LAUNCH, _A_STEP, _A_STEP_IN_TURN, _A_MULTIPLY_ADD = 4e-6, 6e-13, 1e-7, 8e-14
+# Seconds. On an H200 they give the steps of an MLP, ResNet-18 and MiniLM to within a half.
+_A_LAUNCH, _A_STEP, _A_STEP_IN_TURN, _A_MULTIPLY_ADD = 8e-6, 1e-12, 4e-7, 8e-14
 _LOST_SHARE = 0.7
 # Seconds of one core.
 _A_MODULE, _A_KERNEL, _A_PRODUCT = 0.5, 0.1, 0.6
+
+_SHARE_OF_ROOM = 0.25
+"""This tier takes more memory. A graph that needs over this share of what is free is compiled."""
 
 _WORKSPACE = -1
 """It is the last of the bases."""
@@ -74,7 +78,10 @@ def _modules(compiler: GpuCompiler, architecture: str) -> dict[Function, bytes]:
 
 @final
 class GpuGeneralTier:
-    def __init__(self, backend: Launcher, compiler: GpuCompiler, architecture: str) -> None:
+    def __init__(
+        self, backend: Launcher, compiler: GpuCompiler, architecture: str, room: Callable[[], int]
+    ) -> None:
+        self._room = room
         self.identity = *compiler.identity, architecture
         self._backend = backend
         self._compiler = compiler
@@ -92,7 +99,9 @@ class GpuGeneralTier:
             )
             prices[passes] = _A_PRODUCT if passes.multiply_adds else _A_KERNEL
         price = _A_MODULE + sum(prices.values()) / usable_cores()
-        return Forecast(price, _LOST_SHARE * seconds, queued=seconds)
+        needed = plan.scratch_bytes + max((each.workspace_bytes for each in prices), default=0)
+        is_tight = needed > _SHARE_OF_ROOM * self._room()
+        return Forecast(price, math.inf if is_tight else _LOST_SHARE * seconds, queued=seconds)
 
     def load(self, plan: Plan) -> Loaded:
         calls = [passes for call in plan.calls if (passes := _passes(call.kernel))]

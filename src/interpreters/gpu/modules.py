@@ -30,7 +30,7 @@ def compile_plan(
     kernels = [_render(call.kernel, target) for call in plan.calls]
     by_definition = {kernel.definition: kernel for kernel in kernels}
     for kernel in kernels:
-        blocks = max(kernel.blocks, kernel.adding_blocks)
+        blocks = kernel.blocks
         if blocks >= 1 << 31 or blocks * kernel.threads > compiler.vendor.most_threads:
             reason = f"it needs {blocks * kernel.threads:,} threads, which is more than"
             raise Refusal(

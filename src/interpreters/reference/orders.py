@@ -59,11 +59,12 @@ def scatter(fold: Pointwise | None, base: Data, index: Data, updates: Data) -> D
 def product(left: Data, right: Data, used_rows: Data | None = None) -> Data:
     batch, rows, inner = left.shape
     total = np.zeros((batch, rows, right.shape[2]), left.dtype)
+    used = slice(None) if used_rows is None else used_rows > 0
     for start in range(0, inner, PRODUCT_CHUNK):
-        chain = np.zeros_like(total)
+        chain = np.zeros_like(total[used])
         for k in range(start, min(start + PRODUCT_CHUNK, inner)):
-            chain = fma(left[:, :, k, None], right[:, None, k, :], chain)
-        total = total + chain
+            chain = fma(left[used, :, k][:, :, None], right[used, k][:, None], chain)
+        total[used] += chain
     if used_rows is not None:
         total[np.arange(rows) >= used_rows[:, None]] = 0
     return canonical(total)

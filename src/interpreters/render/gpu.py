@@ -59,12 +59,11 @@ class GpuKernel:
     blocks: int
     threads: int
     partial_bytes: int = 0
-    """If not 0, the function takes this much memory and a phase as further arguments.
+    phases: tuple[int, ...] = ()
+    """If there are any, it is launched for each on so many blocks, and `blocks` is the most.
 
-    Each of `rounds` has a phase that fills it, on `blocks`, and one that adds, on `adding_blocks`.
+    Its further arguments are `partial_bytes` of memory and the phase's number.
     """
-    adding_blocks: int = 0
-    rounds: int = 1
     headers: tuple[str, ...] = ()
     """Those that it needs beyond every kernel's."""
     bulk: BulkCopies | None = None
@@ -109,6 +108,7 @@ def variants(target: GpuTarget) -> set[str]:
             for layout in ("kk", "kx", "xk", "xx")
         ),
         *(f"product/{dtype}/{form}" for dtype in TILINGS for form in ("split", "streamed")),
+        "product/float32/relayed",
         "product/float32/unpacked",
     }
 
@@ -124,7 +124,7 @@ def render(kernel: k.Kernel, target: GpuTarget) -> GpuKernel:
         f"{'__restrict__ ' * (n not in exchanged)}p{n}"
         for n, dtype in enumerate(kernel.buffers)
     ]
-    parameters += ["void* __restrict__ partials", "i64 phase"] * bool(body.partial_bytes)
+    parameters += ["void* __restrict__ partials", "i64 phase"] * bool(body.phases)
     resident = target.residency(body.threads, body.resident)
     bounds = f"{body.threads}, {resident}" if resident > 1 or body.bulk else body.threads
     attributes = f"__launch_bounds__({bounds})"
@@ -137,7 +137,7 @@ def render(kernel: k.Kernel, target: GpuTarget) -> GpuKernel:
         f"typedef {'i32' if reach < (1 << 31) - (1 << 12) else 'i64'} idx;\n"
         f"const idx block = blockIdx.x;\n{body.text}\n}}\n"
     )
-    launch = body.blocks, body.threads, body.partial_bytes, body.adding_blocks, body.rounds
+    launch = body.blocks, body.threads, body.partial_bytes, body.phases
     return GpuKernel(definition, body.variant, *launch, body.headers, body.bulk)
 
 
@@ -163,7 +163,7 @@ def _selected(kernel: k.Kernel, target: GpuTarget) -> Body:
         case k.Rowwise():
             return gpu_rowwise.rowwise(kernel, kernel.order)
         case k.Multiplied():
-            return product(kernel, kernel.order)
+            return product(kernel, kernel.order, target)
         case k.Phased():
             return _phased(kernel, kernel.order, target)
         case k.Alongside(members=members):
@@ -176,7 +176,7 @@ def _exact(kernel: k.Kernel, order: k.Multiplied, scales: k.Scales, target: GpuT
     if few := gpu_few_rows.few_rows(kernel, order, scales):
         return few
     if target.matrix_instructions is MatrixInstructions.NONE:
-        return product(kernel, order)
+        return product(kernel, order, target)
     gathered = gpu_windows.windows_product(kernel, order, scales, target)
     return gathered or gpu_matrix.matrix_product(kernel, order, scales, target)
 
@@ -255,17 +255,22 @@ def _swept(kernel: k.Kernel, order: k.Swept) -> Body:
     writer = Writer(kernel)
     blocks, threads = _thread_per_point(writer, (batch, owner, column))
     inner, row = order.inner, order.row.register
-    is_owned = f"modulo({writer.name(row)}, {owner.extent}) == owner"
+
+    def is_owned() -> str:
+        """By a hash, since rows are often a power of two apart, as one slot of several pages is."""
+        writer.compute([row, order.in_range])
+        hashed = f"u64(u32({writer.name(row)}) * 0x9e3779b9u) * {owner.extent} >> 32"
+        return f"{writer.name(order.in_range)} & (idx({hashed}) == owner)"
+
     if owner.extent < _MANY_OWNERS:
         with writer.scope(f'_Pragma("unroll 8") for (idx k = 0; k < {inner.extent}; ++k)', inner):
-            writer.compute([row])
-            with writer.scope(f"if ({is_owned})"):
+            condition = is_owned()
+            with writer.scope(f"if ({condition})"):
                 writer.store()
         return Body(writer.text(), "swept/sequential", blocks, threads)
     writer.line(f"for_each_chosen<idx, {inner.extent}>(")
     with writer.scope("[&](idx k)", inner, closing="},"):
-        writer.compute([row])
-        writer.line(f"return {is_owned};")
+        writer.line(f"return {is_owned()};")
     with writer.scope("[&](idx k)", inner, closing="});"):
         writer.store()
     return Body(writer.text(), "swept/chosen", blocks, threads)

@@ -8,6 +8,7 @@ from interpreters.render import attention
 from interpreters.render.attention import BLOCK
 from interpreters.render.gpu_body import Body, BulkCopies
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions
+from interpreters.render.tilings import PROCESSORS
 from interpreters.render.writer import template
 
 _UNITS = {
@@ -23,6 +24,8 @@ _HEADERS = {
     "mma": ("gpu_matrix", "gpu_attention_units"),
     "wgmma": ("gpu_matrix", "gpu_warpgroups", "gpu_attention_units", "gpu_attention_warpgroups"),
 }
+_FEW_QUERIES, _MOST_FEW = "attention/few", 16
+_FEWEST_TEAMS, _MOST_TEAMS = 4, 16
 _SQUARE_BYTES = 2 * BLOCK * BLOCK
 _NUMBERS_BYTES = 2 * 4 * 4 * BLOCK
 _CACHED_BYTES = 16 << 20
@@ -30,7 +33,21 @@ _CACHED_BYTES = 16 << 20
 
 
 def variants(target: GpuTarget) -> set[str]:
-    return {f"attention/{_UNITS[target.matrix_instructions]}/{sweep.value}" for sweep in Sweep}
+    units = _UNITS[target.matrix_instructions]
+    return {_FEW_QUERIES, *(f"attention/{units}/{sweep.value}" for sweep in Sweep)}
+
+
+def _few_queries(kernel: k.Kernel, order: k.Attending) -> Body:
+    (batch, own, _), blocks = kernel.axes, -(-order.inner.extent // BLOCK)
+    teams = min(max(blocks + blocks % 2, _FEWEST_TEAMS), _MOST_TEAMS)
+    name = template("FewQueries", "idx", attention.problem_type(kernel, order), teams)
+    return Body(
+        f"{name}::run({attention.arguments(kernel, order)});",
+        _FEW_QUERIES,
+        batch.extent * own.extent,
+        32 * teams,
+        headers=("attention", "gpu_attention", "gpu_few_queries"),
+    )
 
 
 def sweep(kernel: k.Kernel, order: k.Attending, target: GpuTarget) -> Body:
@@ -39,6 +56,9 @@ def sweep(kernel: k.Kernel, order: k.Attending, target: GpuTarget) -> Body:
         _UNITS[target.matrix_instructions],
         order.primitive.sweep,
     )
+    is_decoding = kind is Sweep.RESULT and own.extent <= _MOST_FEW
+    if is_decoding and batch.extent * own.extent <= 2 * PROCESSORS:
+        return _few_queries(kernel, order)
     widths = attention.widths(order)
     squares = [-(-width // BLOCK) for width in widths]
     held = sum(squares) if kind.sums_scored_rows else squares[0]

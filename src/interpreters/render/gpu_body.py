@@ -49,8 +49,7 @@ class Body:
     resident: int = 1
     """How many blocks a processor should be able to hold, which limits their registers."""
     partial_bytes: int = 0
-    adding_blocks: int = 0
-    rounds: int = 1
+    phases: tuple[int, ...] = ()
     headers: tuple[str, ...] = ()
     bulk: BulkCopies | None = None
 

@@ -1,9 +1,10 @@
-"""A large elementwise kernel that transposes or pools. Each thread takes a patch of its points."""
+"""A large elementwise kernel that transposes, pools or unpacks. A thread takes a patch of it."""
 
 from __future__ import annotations
 
 import math
 
+from effects.graph import DType
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, flattened
 from interpreters.render.axes import refined
@@ -11,10 +12,11 @@ from interpreters.render.gpu_body import THREADS, Body, declare_axes
 from interpreters.render.run_writer import RUN, WIDEST_BYTES, RunWriter, reads_in_runs
 from interpreters.render.unrolling import unrolled
 
-VARIANTS = {"independent/transposing", "independent/overlapping"}
+VARIANTS = {f"independent/{form}" for form in ("transposing", "overlapping", "unpacking")}
 
 _FEWEST_POINTS = 1 << 19
 _MOST_INSTRUCTIONS = 400
+_FIELDS = 8
 _SIDE_BY_SIDE = 4
 """This many threads store neighbouring runs, and the rest of a warp lies along the loads."""
 
@@ -29,6 +31,9 @@ def in_patches(kernel: k.Kernel) -> Body | None:
     loads = _of_images(kernel, axis.extent)
     if any(k.registers_in(load.index) for load in loads):
         return None
+    is_of_words = len(loads) == 1 and kernel.buffers[loads[0].buffer] is DType.U32
+    if is_of_words and (unpacking := _unpacking(refined(kernel), axis.extent)):
+        return _body(unpacking, "unpacking")
     if not any(load.index.bends(axis, RUN) or load.index.slope(axis) != 1 for load in loads):
         return None
     if transposing := _transposing(refined(kernel), axis.extent):
@@ -44,6 +49,18 @@ def _of_images(kernel: k.Kernel, points: int) -> list[k.Load]:
     """The loads that range over about as many elements as there are points."""
     loads = kernel.loads_for(kernel.stored_registers)
     return [load for load in loads if 16 * load.index.highest >= points]
+
+
+def _unpacking(kernel: k.Kernel, points: int) -> k.Kernel | None:
+    """A thread's patch, if each word that is loaded holds several rows' elements."""
+    *others, last = kernel.axes
+    words = [load.index for load in _of_images(kernel, points)]
+    within = [
+        x for x in others if all(x not in each.leaves for each in words) and x.extent == _FIELDS
+    ]
+    if not within or not reads_in_runs(kernel, kernel.stored_registers, last, RUN):
+        return None
+    return unrolled(kernel, {within[0]: _FIELDS, last: RUN})[0]
 
 
 def _transposing(kernel: k.Kernel, points: int) -> k.Kernel | None:

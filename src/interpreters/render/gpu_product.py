@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import math
 
-from attrs import evolve
-
 from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
 from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.gpu_body import Body, write_finishing_function
+from interpreters.render.gpu_target import GpuTarget
 from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
-from interpreters.render.tilings import choose, choose_exact, split_rounds
+from interpreters.render.tilings import (
+    PROCESSORS,
+    Reading,
+    Way,
+    choose,
+    choose_exact,
+    relay,
+    split_rounds,
+)
 from interpreters.render.unrolling import unrolled
 from interpreters.render.widening import widened
 from interpreters.render.writer import Writer, c_type, scalar_function, scale_functions, template
@@ -23,18 +30,20 @@ _THICKNESS = 8
 """This many inner steps are read together, which is a whole word of 4-bit weights."""
 _STREAMED_CHUNK_BYTES = 32 << 10
 _BYTES_IN_FLIGHT = 256
+# In multiply-adds for each element.
+_LOADING_ALONE, _TRANSPOSING = 9.0, 6.0
 
 
-def product(kernel: k.Kernel, order: k.Multiplied) -> Body:
+def product(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
     (_, row, column), inner = kernel.axes, order.inner
     if order.scales:
-        return _tiled(*widened(kernel, order))
+        return _tiled(*widened(kernel, order), target)
     streams = (
         row.extent <= _MOST_STREAMED_ROWS
         and inner.extent % (4 * _THICKNESS) == 0
         and reads_in_runs(kernel, [order.right], column, RUN)
     )
-    return (_streamed if streams else _tiled)(kernel, order)
+    return _streamed(kernel, order) if streams else _tiled(kernel, order, target)
 
 
 def reader(kernel: k.Kernel, register: int, outer: Axis, steps: int, across: int) -> str:
@@ -86,37 +95,43 @@ def _streamed(kernel: k.Kernel, order: k.Multiplied) -> Body:
     lanes = max(8, 64 // (1 << together.bit_length() - 1))
     thick, copies = unrolled(kernel, {inner: _THICKNESS, column: RUN}, [order.right])
     loaded_bytes = sum(kernel.buffers[load.buffer].size for load in thick.loads_for(copies))
-    ahead = 4 if 4 * loaded_bytes <= _BYTES_IN_FLIGHT else 2
+    blocks = batch.extent * -(-column.extent // (lanes * RUN))
+    in_flight = _BYTES_IN_FLIGHT * (2 if 2 * blocks <= PROCESSORS else 1)
+    fitting = (n for n in (8, 4) if inner.extent % (n * _THICKNESS) == 0)
+    ahead = next((n for n in fitting if n * loaded_bytes <= in_flight and n <= in_flight // 64), 2)
     shape = row.extent, column.extent, inner.extent
     kind = template("Streamed", c_type(dtype), "idx", *shape, lanes, together, _THICKNESS, ahead)
     left = reader(kernel, order.left, row, RUN, 1)
     right = reader(kernel, order.right, column, _THICKNESS, RUN)
     text = called(kernel, order, f"{kind}::run(", left, right)
-    blocks = batch.extent * -(-column.extent // (lanes * RUN))
     return Body(text, f"product/{dtype}/streamed", blocks, lanes * together)
 
 
-def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
+def _tiled(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
     (batch, row, column), inner = kernel.axes, order.inner
     dtype = kernel.instructions[order.left].dtype
     element = c_type(dtype)
     scales = order.scales
     is_packed = not scales and dtype is DType.F32 and _is_packed(kernel, order.right, inner)
-    unpacking = point_cost(kernel, [order.right], column) / 4 if is_packed else 0
-    shape = batch.extent, row.extent, column.extent, inner.extent
-    tiling, splits = (choose_exact(*shape), False) if scales else choose(dtype, *shape, unpacking)
     left_lane = denser_axis(kernel, order.left, inner, row, 8)
     right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
     layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
+    left_cost, right_cost = (
+        0 if reads_in_runs(kernel, [register], lane, RUN) else _LOADING_ALONE
+        for register, lane in ((order.left, left_lane), (order.right, right_lane))
+    )
+    right_cost += point_cost(kernel, [order.right], column) / 2.5 if is_packed else 0
+    reading = Reading(left_cost, right_cost + _TRANSPOSING * (layout == "xk"))
+    shape = batch.extent, row.extent, column.extent, inner.extent
+    tiling, way = choose_exact(*shape), Way.WHOLE
+    if not scales:
+        tiling, way = choose(dtype, *shape, reading, is_packed=is_packed)
     form = "unpacked" if is_packed else f"{tiling.rows}x{tiling.columns}/{layout}"
-    if layout == "xk":
-        # The operand that has to be transposed on its way is better on the short side.
-        tiling = tiling.mirrored(row.extent, column.extent)
 
     def operand(register: int, outer: Axis, extent: int, lane: Axis) -> tuple[str, str]:
         """Its `Panel` type, and its reader."""
         share = extent * tiling.depth // tiling.threads
-        length = RUN if share >= RUN and reads_in_runs(kernel, [register], lane, RUN) else 1
+        length = RUN if share % RUN == 0 and reads_in_runs(kernel, [register], lane, RUN) else 1
         steps, across = (length, 1) if lane == inner else (1, length)
         if is_packed and register == order.right and lane != inner:
             steps = min(_THICKNESS, share // length)
@@ -128,27 +143,27 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied) -> Body:
     right_panel, right = operand(order.right, column, tiling.columns, right_lane)
     own = tiling.thread_rows, tiling.thread_columns, int(tiling.totals_in_memory)
     settings = [element, "idx", left_panel, right_panel, *own]
-    count = math.prod(axis.extent for axis in kernel.axes)
-    rounds, together = split_rounds(-(-inner.extent // PRODUCT_CHUNK), count * dtype.size)
-    call = (
-        f"run_split<{together}>({batch.extent}, ({element}*)partials, phase," if splits else "run("
-    )
+    tiles = tiling.tiles(batch.extent, row.extent, column.extent)
+    chunks = -(-inner.extent // PRODUCT_CHUNK)
+
+    def body(call: str, variant: str, partials: int = 0, phases: tuple[int, ...] = ()) -> Body:
+        text = called(kernel, order, f"{template('Tiled', *settings)}::{call}", left, right)
+        resident = tiling.resident if tiling.limits_registers else 1
+        launch = max(phases, default=tiles), tiling.threads, resident
+        return Body(text, f"product/{variant}", *launch, partials * dtype.size, phases)
+
     if scales:
         settings.append(scales.chunk)
-        call = f"run_scaled({scale_functions(kernel, scales)},"
-    kind = template("Tiled", *settings)
-    text = called(kernel, order, f"{kind}::{call}", left, right)
-
-    tiles = tiling.tiles(batch.extent, row.extent, column.extent)
-    launch = tiles, tiling.threads, tiling.blocks_per_processor
-    whole = Body(text, f"product/{'exact/fma' if scales else dtype}/{form}", *launch)
-    if not splits:
-        return whole
-    return evolve(
-        whole,
-        variant=f"product/{dtype}/split",
-        blocks=tiles * together,
-        partial_bytes=(together + (rounds > 1)) * count * dtype.size,
-        adding_blocks=-(-count // tiling.threads),
-        rounds=rounds,
-    )
+        return body(f"run_scaled({scale_functions(kernel, scales)},", f"exact/fma/{form}")
+    if way is Way.WHOLE:
+        return body("run(", f"{dtype}/{form}")
+    arguments, variant = f"({batch.extent}, ({element}*)partials, phase,", f"{dtype}/{way.value}"
+    if way is Way.RELAYED:
+        leg, phases = relay(tiling, tiles, chunks, target.processors)
+        call = template("run_relayed", phases[0], leg * PRODUCT_CHUNK) + arguments
+        return body(call, variant, tiles * tiling.rows * tiling.columns, phases)
+    count = math.prod(axis.extent for axis in kernel.axes)
+    rounds, together = split_rounds(chunks, count * dtype.size)
+    phases = (tiles * together, -(-count // tiling.threads)) * rounds
+    call = template("run_split", together) + arguments
+    return body(call, variant, (together + (rounds > 1)) * count, phases)

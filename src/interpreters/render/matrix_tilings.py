@@ -66,16 +66,16 @@ class WarpgroupTiling:
 
 
 _ANY_LAYOUT = WarpgroupTiling(128, 128, 2, 0.79), WarpgroupTiling(64, 64, 1, 0.42)
-_DENSE_ALONG_INNER = (
-    WarpgroupTiling(128, 192, 2, 0.83),
-    WarpgroupTiling(128, 160, 2, 0.82),
-    WarpgroupTiling(64, 128, 1, 0.56),
-)
+_SHORT = WarpgroupTiling(64, 128, 1, 0.56)
+_FURTHER = {
+    "kk": (WarpgroupTiling(128, 192, 2, 0.83), WarpgroupTiling(128, 160, 2, 0.82), _SHORT),
+    "kx": (_SHORT,),
+}
+"""Rounding leaves both operands dense along the inner axis, and experts' weights lie across it."""
 
 
 def for_layout(layout: str) -> tuple[WarpgroupTiling, ...]:
-    """Rounding leaves both operands dense along the inner axis, so that layout has the most."""
-    return _ANY_LAYOUT + _DENSE_ALONG_INNER * (layout == "kk")
+    return _ANY_LAYOUT + _FURTHER.get(layout, ())
 
 
 def choose(layout: str, shape: Sequence[int], *, has_residual: bool) -> WarpgroupTiling:

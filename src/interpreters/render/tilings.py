@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from typing import final
+from enum import Enum
+from typing import NamedTuple, final
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
 
-# The estimates are for an H100, in cycles of one processor. They choose for every GPU: with a
-# device's own count of processors, the proof suite would miss some of its tilings.
+# The estimates are in cycles of one processor, and were fitted to the times that an H200 took for
+# 167 products, each cut up in a dozen ways. They choose for every GPU: with a device's own count of
+# processors, the proof suite would miss some of its tilings.
 PROCESSORS = 132
 _FMAS_A_CYCLE = 128
-_THREADS_TO_HIDE_LATENCY = 320
-_CHAINS_TO_HIDE_LATENCY = 10_240
+_STEPS_TO_STORE = 20
 _FETCH_LATENCY = 700
-_LAUNCH = 4000
-_BYTES_A_CYCLE = 1500
+_LAUNCH = 4300
+_BYTES_A_CYCLE = 1050
 
 _MOST_PARTIAL_BYTES = 256 << 20
-_FEWEST_IN_A_ROUND = 64
+_FEWEST_IN_A_ROUND = 8
+_MOST_LEGS = 16
+_HANDING_ON = 0.3
+"""What a launch of a relay costs, in chunks."""
+
+
+class Reading(NamedTuple):
+    """What an element of each operand costs beyond a wide load, in multiply-adds."""
+
+    left: float = 0
+    right: float = 0
 
 
 @final
@@ -35,58 +46,88 @@ class Tiling:
     thread_columns: int
     efficiency: float
     """The measured share of the peak rate, when there is work for every processor."""
-    blocks_per_processor: int = 1
+    alone: float
+    """The share of that which a lone block reaches, with no other to hide its waits."""
+    resident: int
+    """The blocks that a processor holds."""
+    limits_registers: bool = True
+    """Whether the compiler must be told so."""
     totals_in_memory: bool = False
 
     @property
     def threads(self) -> int:
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
-    def mirrored(self, rows: int, columns: int) -> Tiling:
-        """With its sides exchanged, if that suits its threads and takes no more tiles."""
-        other = evolve(self, rows=self.columns, columns=self.rows)
-        suits = self.thread_rows == self.thread_columns == 8
-        return (
-            other
-            if suits and other.tiles(1, rows, columns) <= self.tiles(1, rows, columns)
-            else self
-        )
-
     def tiles(self, batch: int, rows: int, columns: int) -> int:
         return batch * -(-rows // self.rows) * -(-columns // self.columns)
 
-    def cycles(self, tiles: int, inner: int, unpacking: float) -> float:
-        each = -(-tiles // PROCESSORS)
+    def cycles(self, tiles: int, inner: int, reading: Reading) -> float:
         stages = -(-inner // self.depth)
-        chains = self.rows * self.columns
-        hidden = max(self.threads / _THREADS_TO_HIDE_LATENCY, chains / _CHAINS_TO_HIDE_LATENCY)
-        starved = min(1, 0.5 + 0.5 * each * hidden)
-        # Storing a tile takes about as long as 32 inner steps.
-        work = each * (self.rows + unpacking) * self.columns * (stages * self.depth + 32)
-        return max(work / (_FMAS_A_CYCLE * self.efficiency * starved), stages * _FETCH_LATENCY)
+        each = -(-tiles // PROCESSORS)
+        last = each % self.resident
+        starved = min(1, 0.5 + last * (self.alone - 0.5))
+        step = self.rows * self.columns / self.efficiency
+        step += self.rows * reading.left + self.columns * reading.right
+        work = (each - last + last / starved) * step * (stages * self.depth + _STEPS_TO_STORE)
+        return max(work / _FMAS_A_CYCLE, stages * _FETCH_LATENCY)
 
+
+_SMALL, _TINY = (
+    Tiling(64, 64, 16, 8, 4, 0.7, 0.69, 4),
+    Tiling(32, 32, 32, 4, 4, 0.52, 0.6, 8, False),
+)
 
 TILINGS = {
     DType.F32: (
-        Tiling(128, 128, 16, 8, 8, 0.73, 2, totals_in_memory=True),
-        Tiling(64, 128, 16, 8, 8, 0.68),
-        Tiling(64, 64, 16, 8, 4, 0.62, 4),
-        Tiling(32, 128, 32, 8, 4, 0.6, 3),
-        Tiling(32, 32, 32, 4, 4, 0.45),
-        Tiling(16, 128, 32, 4, 4, 0.45),
-        Tiling(16, 16, 64, 1, 1, 0.12),
+        Tiling(128, 128, 16, 8, 8, 0.76, 0.89, 2, totals_in_memory=True),
+        Tiling(128, 64, 16, 8, 8, 0.75, 0.75, 3, totals_in_memory=True),
+        Tiling(64, 128, 16, 8, 8, 0.75, 0.85, 2, False),
+        Tiling(48, 128, 32, 12, 4, 0.66, 0.67, 3, totals_in_memory=True),
+        Tiling(128, 48, 32, 4, 12, 0.63, 0.7, 3, totals_in_memory=True),
+        _SMALL,
+        Tiling(32, 128, 32, 8, 4, 0.63, 0.7, 3),
+        Tiling(128, 32, 32, 8, 4, 0.65, 0.7, 3),
+        _TINY,
+        Tiling(16, 128, 32, 4, 4, 0.48, 0.7, 4, False),
+        Tiling(16, 16, 64, 1, 1, 0.12, 0.9, 8, False),
     ),
-    DType.F64: (Tiling(64, 64, 8, 4, 4, 0.25), Tiling(16, 16, 32, 1, 1, 0.06)),
+    DType.F64: (
+        Tiling(64, 64, 8, 4, 4, 0.25, 0.9, 2, False),
+        Tiling(16, 16, 32, 1, 1, 0.06, 0.9, 8, False),
+    ),
 }
 """Each fits the 48 KiB of shared memory that every target has."""
 
-
-EXACT_TILINGS = TILINGS[DType.F32][2], TILINGS[DType.F32][4]
+EXACT_TILINGS = _SMALL, _TINY
 """For exact products on a GPU without matrix units."""
 
 
-def choose_exact(batch: int, rows: int, columns: int, inner: int) -> Tiling:
-    return min(EXACT_TILINGS, key=lambda t: t.cycles(t.tiles(batch, rows, columns), inner, 0))
+class Way(Enum):
+    WHOLE = "whole"
+    """A block computes a tile."""
+    SPLIT = "split"
+    """Each chunk gets its own blocks, and the chunks are added in order afterwards."""
+    RELAYED = "relayed"
+    """Blocks hand a tile's totals on, so that every launch fills each processor equally."""
+
+
+class Relay(NamedTuple):
+    leg: int
+    """The chunks that one block takes."""
+    phases: tuple[int, ...]
+    """The blocks of each launch."""
+
+
+def relay(tiling: Tiling, tiles: int, chunks: int, processors: int) -> Relay:
+    wave = min(tiles // processors, tiling.resident) * processors or tiles
+
+    def blocks(leg: int) -> int:
+        return tiles * -(-chunks // leg)
+
+    legs = {-(-chunks // count) for count in range(2, min(chunks, _MOST_LEGS) + 1)}
+    leg = min(sorted(legs), key=lambda leg: -(-blocks(leg) // wave) * (leg + _HANDING_ON))
+    full, rest = divmod(blocks(leg), wave)
+    return Relay(leg, (wave,) * full + (rest,) * bool(rest))
 
 
 def split_rounds(chunks: int, result_bytes: int) -> tuple[int, int]:
@@ -95,29 +136,40 @@ def split_rounds(chunks: int, result_bytes: int) -> tuple[int, int]:
     return rounds, -(-chunks // rounds)
 
 
+def choose_exact(batch: int, rows: int, columns: int, inner: int) -> Tiling:
+    return min(
+        EXACT_TILINGS, key=lambda t: t.cycles(t.tiles(batch, rows, columns), inner, Reading())
+    )
+
+
 def choose(
-    dtype: DType, batch: int, rows: int, columns: int, inner: int, unpacking: float
-) -> tuple[Tiling, bool]:
-    """The tiling, and whether each chunk gets its own blocks, to be added in order afterwards.
-
-    `unpacking` is how many operations it takes to make an element of the right operand.
-    """
+    dtype: DType,
+    batch: int,
+    rows: int,
+    columns: int,
+    inner: int,
+    reading: Reading,
+    *,
+    is_packed: bool = False,
+) -> tuple[Tiling, Way]:
+    """If the right operand `is_packed`, only a wide tile gives each thread whole words of it."""
     chunks = -(-inner // PRODUCT_CHUNK)
-    partial_bytes = chunks * batch * rows * columns * dtype.size
-    rounds, together = split_rounds(chunks, partial_bytes // chunks)
-
-    def cycles(choice: tuple[Tiling, bool]) -> float:
-        tiling, splits = choice
+    result_bytes = batch * rows * columns * dtype.size
+    rounds, together = split_rounds(chunks, result_bytes)
+    estimates: dict[tuple[Tiling, Way], float] = {}
+    for tiling in TILINGS[dtype]:
+        if is_packed and tiling.rows > tiling.columns:
+            continue
         tiles = tiling.tiles(batch, rows, columns)
-        if not splits:
-            return tiling.cycles(tiles, inner, unpacking)
-        adding = (
-            (2 * rounds - 1) * _LAUNCH
-            + partial_bytes / _BYTES_A_CYCLE
-            + chunks * _FETCH_LATENCY / 16
-        )
-        return tiling.cycles(tiles * chunks, PRODUCT_CHUNK, unpacking) + adding
-
-    may_split = chunks > 1 and (rounds == 1 or together >= _FEWEST_IN_A_ROUND)
-    ways = (False, True) if may_split else (False,)
-    return min(((tiling, splits) for tiling in TILINGS[dtype] for splits in ways), key=cycles)
+        estimates[tiling, Way.WHOLE] = tiling.cycles(tiles, inner, reading)
+        if chunks > 1 and (rounds == 1 or together >= _FEWEST_IN_A_ROUND):
+            adding = chunks * (result_bytes / _BYTES_A_CYCLE + _FETCH_LATENCY / 16)
+            multiplying = tiling.cycles(tiles * chunks, PRODUCT_CHUNK, reading)
+            estimates[tiling, Way.SPLIT] = multiplying + adding + (2 * rounds - 1) * _LAUNCH
+        # A leg's first loads wait for memory, which only a large tile makes up for.
+        is_large = tiling.thread_rows * tiling.thread_columns >= 64
+        if is_large and chunks > 3 and PROCESSORS < tiles < 7 * PROCESSORS:
+            leg, phases = relay(tiling, tiles, chunks, PROCESSORS)
+            legs = sum(tiling.cycles(each, leg * PRODUCT_CHUNK, reading) for each in phases)
+            estimates[tiling, Way.RELAYED] = legs + (len(phases) - 1) * _LAUNCH
+    return min(estimates, key=estimates.__getitem__)

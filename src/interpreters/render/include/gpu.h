@@ -7,6 +7,16 @@ template <class T> FUNCTION void add_atomically(T* to, T amount) {
   atomicAdd((Bits<T>*)to, Bits<T>(amount));
 }
 
+FUNCTION f32 widened(u16 x) {
+#if defined(__CUDA_ARCH__)
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
+  return wide;
+#else
+  return one::bitcast<_Float16>(x);
+#endif
+}
+
 template <int Width, class T> FUNCTION T shuffled_down(T x, int distance) {
   if constexpr (sizeof(T) < 4) return T(SHUFFLE_DOWN(i32(x), distance, Width));
   else return SHUFFLE_DOWN(x, distance, Width);

@@ -31,11 +31,10 @@ template <class T, class Stored> class Strided {
     EACH_POINT staged[q] = k0 + steps.at[q] < end ? from[starts.at[q] + (k0 + steps.at[q]) * stride] : Stored(0);
   }
 
-  // A float16 is widened as in `widening.py`.
   FUNCTION void publish(T* stage) const {
     EACH_POINT {
       if constexpr (is_float<Stored>) stage[cells.at[q]] = staged[q];
-      else stage[cells.at[q]] = one::bitcast<f32>(u32(i32(i16(staged[q]))) << 13 & 0x8fffe000u) * 0x1p112f;
+      else stage[cells.at[q]] = widened(staged[q]);
     }
   }
 };

@@ -7,16 +7,6 @@ struct FewRows {
   static constexpr I STRIPS = (N + BREADTH - 1) / BREADTH, CHUNKS = (K + Chunk - 1) / Chunk;
   static_assert(M * BREADTH <= Lanes * Teams * Together && TURNS % Ahead == 0 && K % STEPS == 0);
 
-  static FUNCTION f32 widened(u16 x) {
-#if defined(__CUDA_ARCH__)
-    f32 wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
-    return wide;
-#else
-    return one::bitcast<_Float16>(x);
-#endif
-  }
-
   template <class A, class B, class L, class R, class U, class F>
   static FUNCTION void run(A left_scale, B right_scale, L left, R right, U used, F finish) {
     __shared__ f32 sums[Together][M * BREADTH], scales[Together][M * BREADTH];

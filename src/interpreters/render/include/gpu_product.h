@@ -104,8 +104,14 @@ struct Panel {
   static FUNCTION void locate(int own, int& outer, int& step) {
     constexpr int ACROSS = Threads / LINE < OUTERS ? Threads / LINE : OUTERS;
     const unsigned thread = threadIdx.x;
-    outer = thread / LINE % ACROSS + own % (OUTERS / ACROSS) * ACROSS;
-    step = thread % LINE + thread / (LINE * ACROSS) * LINE + own / (OUTERS / ACROSS) * (Threads / ACROSS);
+    if constexpr (Threads % ACROSS == 0 && OUTERS % ACROSS == 0) {
+      outer = thread / LINE % ACROSS + own % (OUTERS / ACROSS) * ACROSS;
+      step = thread % LINE + thread / (LINE * ACROSS) * LINE + own / (OUTERS / ACROSS) * (Threads / ACROSS);
+    } else {
+      const unsigned at = own * Threads + thread;
+      outer = at / LINE % OUTERS;
+      step = thread % LINE + at / (LINE * OUTERS) * LINE;
+    }
   }
 
   template <class F> static FUNCTION void fetch(Pending<F, I> (&staged)[OWN], I batch, I start, I k0, const F& read) {
@@ -213,8 +219,19 @@ struct Tiled {
     }
   }
 
-  template <bool ManyChunks, class L, class R, class U, class F, class A = Added>
-  static FUNCTION void compute(I tile, I first, I last, L left, R right, U used, F finish, A add = {}) {
+  // For a count of tiles that would leave processors idle: each tile is cut into legs of Leg inner steps,
+  // and a phase takes the next Wave of them. There are no fewer tiles, so a leg's forerunner has ended.
+  template <int Wave, i64 Leg, class L, class R, class U, class F>
+  static FUNCTION void run_relayed(i64 batches, T* partials, i64 phase, L left, R right, U used, F finish) {
+    const I tiles = batches * TILES_DOWN * TILES_ACROSS, number = I(phase) * Wave + I(blockIdx.x);
+    const I tile = modulo(number, tiles), first = quotient(number, tiles) * I(Leg);
+    compute<true, true>(tile, first, one::op_minimum(I(first + I(Leg)), I(K)), left, right, used, finish, Added{},
+                        partials + i64(tile) * (Height * Breadth) + threadIdx.x);
+  }
+
+  template <bool ManyChunks, bool Relayed = false, class L, class R, class U, class F, class A = Added>
+  static FUNCTION void compute(I tile, I first, I last, L left, R right, U used, F finish, A add = {}, T* handed = nullptr) {
+    const bool goes_on = Relayed && last < I(K);
     constexpr bool PARKS = TotalsInMemory && ManyChunks;
     __shared__ Run<T, 4> memory[(2 * STAGE > BAND ? 2 * STAGE : BAND) / 4];
     T* const shared = (T*)memory;
@@ -226,8 +243,8 @@ struct Tiled {
     const auto over_band = [&](int band, bool is_used) {
       _Pragma("unroll 4") for (int turn = 0; turn < DOWN * ROW_RUN * Breadth / COUNT; ++turn) {
         const unsigned at = turn * COUNT + threadIdx.x;
-        const int row = COUNT < Breadth ? at / Breadth : threadIdx.x / Breadth + turn * (COUNT / Breadth);
-        const int column = (COUNT < Breadth ? at : threadIdx.x) % Breadth;
+        const int row = COUNT % Breadth ? at / Breadth : threadIdx.x / Breadth + turn * (COUNT / Breadth);
+        const int column = (COUNT % Breadth ? at : threadIdx.x) % Breadth;
         const I i = top + band * DOWN * ROW_RUN + row, j = side + column;
         if ((M % Height == 0 || i < I(M)) && (N % Breadth == 0 || j < I(N))) {
           finish(batch, i, j, is_used ? shared[row * Right::STRIDE + column] : T(0));
@@ -235,11 +252,11 @@ struct Tiled {
       }
     };
     if (top >= used(batch)) {
-      for (int band = 0; band < Rows / ROW_RUN; ++band) over_band(band, false);
+      for (int band = 0; band < Rows / ROW_RUN && !goes_on; ++band) over_band(band, false);
       return;
     }
     // Each 32 threads form a patch of 4 by 8, so that they share most of what they read.
-    constexpr int WIDE = DOWN < 4 ? 32 / DOWN : 8;
+    constexpr int WIDE = DOWN < 4 ? 32 / DOWN : ACROSS < 8 ? ACROSS : 8;
     const int patch = threadIdx.x / 32, member = threadIdx.x % 32;
     const int x = patch % (ACROSS / WIDE) * WIDE + member % WIDE;
     const int y = patch / (ACROSS / WIDE) * (32 / WIDE) + member / WIDE;
@@ -257,8 +274,9 @@ struct Tiled {
     advance(0, first + Depth);
     __syncthreads();
     UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
-      if constexpr (PARKS) parked[i][j] = T(0);
-      else totals[i][j] = T(0);
+      const T total = Relayed && first ? handed[(i * Columns + j) * COUNT] : T(0);
+      if constexpr (PARKS) parked[i][j] = total;
+      else totals[i][j] = total;
     }
     int stage = 0;
     I chunk = first;
@@ -289,6 +307,13 @@ struct Tiled {
       }
     } while (ManyChunks && (chunk += Chunk) < last);
 
+    if (goes_on) {
+      UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int j = 0; j < Columns; ++j) {
+        if constexpr (PARKS) handed[(i * Columns + j) * COUNT] = parked[i][j];
+        else handed[(i * Columns + j) * COUNT] = totals[i][j];
+      }
+      return;
+    }
     // The result passes through shared memory a band at a time.
     UNROLLED for (int band = 0; band < Rows / ROW_RUN; ++band) {
       if (band) __syncthreads();

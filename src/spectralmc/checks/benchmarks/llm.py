@@ -42,9 +42,11 @@ LARGE_BATCH = 512
 DECODING = Schedule(warm_up=4, rounds=9, turn=28)
 """Its 256 steps each give one token to every sequence. The first also reads the prompts."""
 READING = Schedule(warm_up=2, rounds=5, turn=1)
-SERVING = Schedule(warm_up=1, rounds=2, turn=1)
+SERVING = Schedule(warm_up=1, rounds=1, turn=1)
 SERVED_TOKENS = 1000
 """In each request, and in each answer."""
+_WARM_UP_TOKENS = 32
+"""The first answers are only long enough to meet every shape of step."""
 
 _SEED = 1
 _STEP_ENDS = Notify(lambda: None)
@@ -169,7 +171,7 @@ def serving(shape: Mapping[str, Any], batch: int, device: Device, *, rounds: boo
     read = step_work(config, batch, range(length), rounds)
     each = step_work(config, batch, range(length * 3 // 2, length * 3 // 2 + 1), rounds)
     return Contest(
-        ours=lambda _: _stepped(config, prompts, batch, tokens=length, turns=length),
+        ours=lambda _: _stepped(config, prompts, batch, length, _WARM_UP_TOKENS),
         peers={},
         schedule=SERVING,
         work=Work(
@@ -198,16 +200,26 @@ def _prompts(config: Config, count: int, length: int = PROMPT_TOKENS) -> list[li
 
 @program
 def _stepped(
-    config: Config, prompts: Sequence[Sequence[int]], batch: int, tokens: int, turns: int = 1
+    config: Config,
+    prompts: Sequence[Sequence[int]],
+    batch: int,
+    tokens: int,
+    warm_up_tokens: int = 0,
 ) -> Steps[str, StepError]:
-    """A step ends whenever `batch` sequences have each gained `turns` more tokens."""
+    """A step ends whenever `batch` sequences have each gained a token.
+
+    Given `warm_up_tokens` for the first batch, it ends only with their whole answers.
+    """
     if isinstance(room := (yield from attempt(require_room("it", part_sizes(config)))), Failure):
         raise MemoryError(room.failure().reason)
     weights = yield from seeded_weights(config, _SEED)
-    jobs = [Job(tuple(prompt), len(prompt), len(prompt) + tokens) for prompt in prompts]
+    warming = batch * bool(warm_up_tokens)
+    jobs = [
+        Job(tuple(prompt), len(prompt), len(prompt) + (warm_up_tokens if at < warming else tokens))
+        for at, prompt in enumerate(prompts)
+    ]
     scheduler = yield from scheduled(weights, jobs, Logits.DROPPED, batch)
     runs: dict[int, Run] = {}
-    taken = 0
     while not scheduler.idle:
         advanced: list[Run] = []
         while len(advanced) < batch:
@@ -217,9 +229,9 @@ def _stepped(
         if len({each.number for each in advanced}) < len(advanced):
             raise MemoryError(f"the device has no room for {batch} sequences at once")
         runs |= {each.number: each for each in advanced}
-        if (taken := taken + 1) % turns == 0:
+        if not warming or all(each.ended for each in advanced):
             yield from _STEP_ENDS
-    ended = [runs[number] for number in sorted(runs)]
+    ended = [runs[number] for number in sorted(runs)[warming:]]
     chosen = Array.of([each.tokens[-tokens:] for each in ended], DType.I32)
     scores = Array.of([each.log_probabilities for each in ended], DType.F32)
     return digest({"tokens": chosen, "log_probabilities": scores})

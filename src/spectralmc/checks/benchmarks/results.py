@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import final
 
+import numpy as np
 from attrs import field, frozen
 
 from effects.devices import Device
@@ -30,7 +30,7 @@ class Timing:
 
     @staticmethod
     def of(samples: Sequence[float]) -> Timing:
-        lower, median, upper = statistics.quantiles(samples, n=4, method="inclusive")
+        lower, median, upper = map(float, np.percentile(samples, (25, 50, 75)))
         return Timing(median, (upper - lower) / median)
 
 

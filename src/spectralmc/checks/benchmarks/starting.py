@@ -16,7 +16,7 @@ from attrs import evolve
 from torch import Tensor, nn
 
 from effects.arrays import Array, digest
-from effects.devices import Cpu, Device
+from effects.devices import Cpu, Device, Reference
 from effects.program import Action
 from spectralmc.checks.benchmarks import models
 from spectralmc.checks.benchmarks.batches import Batch, Listed, labelled
@@ -99,7 +99,7 @@ def _timed(make: Maker, device: Device, cache: str) -> Measurement:
 
 def last_of(makers: Sequence[Maker], device: Device) -> Measurement:
     """The others fill its cache. The tier is left to the library, as a user leaves it."""
-    device = evolve(device, tier=None) if isinstance(device, Cpu) else device
+    device = device if isinstance(device, Reference) else evolve(device, tier=None)
     spawning = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as cache:
         for make in makers:
@@ -123,7 +123,7 @@ def benchmarks(device: Device) -> Iterator[Benchmark]:
 
     yield Benchmark("start-views-64", Targets(seconds=3), lambda own, _: last_of([views], own))
     yield row("lstm-1000", Targets(seconds=20), long_lstm(1000))
-    if isinstance(device, Cpu):  # a GPU has no general tier, and would compile forty times
-        timed, earlier = fine_tuning(LENGTHS, _STEPS), fine_tuning(OTHER_LENGTHS, 3)
+    timed, earlier = fine_tuning(LENGTHS, _STEPS), fine_tuning(OTHER_LENGTHS, 3)
+    if on_cpu := isinstance(device, Cpu):
         yield row("minilm-cold", Targets(speed=0.4), timed)
-        yield row("minilm-warm", Targets(speed=0.625), earlier, timed)
+    yield row("minilm-warm", Targets(speed=0.625 if on_cpu else 1 / 3), earlier, timed)

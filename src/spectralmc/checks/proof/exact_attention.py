@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from effects.arrays import Array
 from effects.contracts import named
@@ -23,6 +25,23 @@ def sweeps(given: Given) -> dict[str, Value]:
         found = [result, *named.attention_gradients(operands, result, gradient)[:3]]
         names = (f"{label}, {name}" for name in ("result", "query", "key", "value"))
         results |= dict(zip(names, found, strict=True))
+    return Graph.of(results).under(MATRIX_1).apply({})
+
+
+def few_queries(given: Given) -> dict[str, Value]:
+    """A GPU takes several blocks of keys at once for these, and the longest in two rounds."""
+    masked = _masked(given)[0]
+    long, short = ([*map(given, _rows(*x))] for x in ((1, 2, 1100, 64, 128), (2, 3, 70, 72, 8)))
+    fewer: dict[str, Any] = {
+        name: ops.narrow(getattr(masked, name), -2, 9, 4)
+        for name in ("query", "visible", "bias", "dropout")
+    }
+    problems = {
+        "long": AttentionOperands(long[0], long[1], long[2], 4.0, visible=ops.iota(1100) >= 130),
+        "causal": AttentionOperands(short[0], short[1], short[2], 0.1, causal=True),
+        "masked": evolve(masked, **fewer),
+    }
+    results = {label: named.attention(operands) for label, operands in problems.items()}
     return Graph.of(results).under(MATRIX_1).apply({})
 
 

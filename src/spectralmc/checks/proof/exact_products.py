@@ -55,7 +55,7 @@ def _scaled(given: Given, left: Value, right: Value, chunk: int, *used_rows: Val
     return apply(ExactProduct(chunk), left, right, down, across, *used_rows)
 
 
-def _product(given: Given, shape: Shape, chunk: int, layout: str, *used_rows: Value) -> Value:
+def grid_product(given: Given, shape: Shape, chunk: int, layout: str, *used_rows: Value) -> Value:
     batch, rows, columns, inner = shape
     lefts = layouts(given, _grid("left", (batch, rows, inner), chunk))
     rights = layouts(given, _grid("right", (batch, inner, columns), chunk))
@@ -66,7 +66,7 @@ def _product(given: Given, shape: Shape, chunk: int, layout: str, *used_rows: Va
 
 def tiled_products(given: Given) -> dict[str, Value]:
     return {
-        "{} of {}x{}x{}, ".format(*shape) + layout: _product(given, shape, chunk, layout)
+        "{} of {}x{}x{}, ".format(*shape) + layout: grid_product(given, shape, chunk, layout)
         for shape, chunk, each in _SHAPES
         for layout in each
     }
@@ -143,15 +143,15 @@ def unusual_products(given: Given) -> dict[str, Value]:
     routed = _scaled(given, tokens, ops.transpose(experts), 192, numbers(70, 0, 999, 1))
     spread = given(_grid("spread", (67 * 67 * 2,), 64))
     strided = ops.view(spread, (1, 67, 67), (0, 134, 2))
-    layer = _product(given, (1, 136, 72, 1024), 1024, "kk")
-    choice = _product(given, (1, 70, 36, 64), 64, "kk").bitcast(DType.I32) & 7
+    layer = grid_product(given, (1, 136, 72, 1024), 1024, "kk")
+    choice = grid_product(given, (1, 70, 36, 64), 64, "kk").bitcast(DType.I32) & 7
     activated = ops.maximum(layer + given(floats("bias", DType.F32, (72,), 10, 20)), 0)
     return {
         "at the bound": _at_the_bound(given),
         "corner scales": _corner_scales(given),
         "some rows, by chosen matrices": routed,
         "strided": _scaled(given, strided, ops.transpose(strided), 64),
-        "long": _product(given, (2, 19, 40, 33 * 64 + 8), 64, "kx"),
+        "long": grid_product(given, (2, 19, 40, 33 * 64 + 8), 64, "kx"),
         "fused after": activated,
         "with a residual": layer + given(floats("residual", DType.F32, layer.shape, 10, 20)),
         "choosing from a table": ops.gather(given(floats("table", DType.F32, (8,))), choice),

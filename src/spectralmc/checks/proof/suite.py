@@ -17,6 +17,7 @@ from spectralmc.checks.proof import (
     exact_attention,
     exact_models,
     exact_products,
+    large_tiles,
     llm,
     long_sequences,
     movement,
@@ -48,6 +49,7 @@ _IEEE_1: Mapping[str, Case] = {
     **{f"products-{t}": graph_case(partial(orders.tiled_products, t)) for t in FLOATS},
     "products-unusual": graph_case(orders.unusual_products),
     "products-sparing": graph_case(orders.sparing_products),
+    "products-large": graph_case(large_tiles.products),
     "long-sequences": graph_case(long_sequences.long_sequences),
     "state-in-place": movement.state_in_place(),
     **{f"functions-{t}": graph_case(partial(numerics.every_function, t)) for t in FLOATS},
@@ -69,8 +71,10 @@ _MATRIX_1: Mapping[str, Case] = {
     "products-exact": graph_case(exact_products.tiled_products),
     "products-exact-unusual": graph_case(exact_products.unusual_products),
     "attention-exact": graph_case(exact_attention.sweeps),
+    "attention-few-queries": graph_case(exact_attention.few_queries),
     "roundings": graph_case(exact_products.roundings),
     "gpt-oss-rounded": llm.gpt_oss(wide=True),
+    "experts": graph_case(large_tiles.experts),
     "convolutions": graph_case(convolutions.convolutions),
     "products-rounded": graph_case(exact_models.rounded_product),
     "training-exact": exact_models.training(),
@@ -81,7 +85,15 @@ SUITES: Mapping[str, Mapping[str, Case]] = {IEEE_1.name: _IEEE_1, MATRIX_1.name:
 """By contract. `prove` prints one digest for a suite, which a further case would move."""
 
 LATER_CASES = frozenset(
-    {"book", "long-sequences", "narrow-division", "streams-typed", "streams-windows"}
+    {
+        "book",
+        "long-sequences",
+        "narrow-division",
+        "products-large",
+        "streams-typed",
+        "streams-windows",
+    }
+    | {"attention-few-queries", "experts"}
 )
 """These joined a suite after its release. They are checked like the rest, but left out of that."""
 

@@ -88,7 +88,7 @@ class Decoder:
 
     def _mixture(self, x: Value, is_real: Value, experts: Experts | PlainExperts) -> Value:
         chosen, shares = _routed(self._linear("router", x), experts)
-        tiles = routing.dispatch(chosen, is_real, experts.count)
+        tiles = routing.dispatch(chosen, is_real, experts.count, for_matrix_units=self.rounds)
 
         def by_expert(name: str, rows: Value) -> Value:
             return Projection(self.weights, name, self.rounds, tiles.experts)(rows, tiles.used_rows)
