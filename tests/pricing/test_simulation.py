@@ -96,7 +96,7 @@ def test_draws_stay_in_the_box_and_reach_its_faces():
     model = MODELS["heston"]
 
     def drawn(values):
-        point = box.point_at(model, SMALL.box, values)
+        point = box.point_at(model, SMALL.box, values, box.OVERSHOOT)
         return [box.features(model, SMALL.box, point), *(point[name] for name in SMALL.box)]
 
     features, *columns = computed(smc.Reference(), drawn, uniforms)

@@ -99,7 +99,7 @@ def variants(target: GpuTarget) -> set[str]:
         "phased",
         "alongside",
         *(
-            f"product/{kind}/{tiling.rows}x{tiling.columns}/{layout}"
+            f"product/{kind}/{tiling.name}/{layout}"
             for kind, tilings in (
                 *TILINGS.items(),
                 ("exact/fma", () if has_units else EXACT_TILINGS),

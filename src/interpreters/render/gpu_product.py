@@ -126,7 +126,7 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
     tiling, way = choose_exact(*shape), Way.WHOLE
     if not scales:
         tiling, way = choose(dtype, *shape, reading, is_packed=is_packed)
-    form = "unpacked" if is_packed else f"{tiling.rows}x{tiling.columns}/{layout}"
+    form = "unpacked" if is_packed else f"{tiling.name}/{layout}"
 
     def operand(register: int, outer: Axis, extent: int, lane: Axis) -> tuple[str, str]:
         """Its `Panel` type, and its reader."""

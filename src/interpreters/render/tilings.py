@@ -55,6 +55,10 @@ class Tiling:
     totals_in_memory: bool = False
 
     @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.columns}" + "/parked" * self.totals_in_memory
+
+    @property
     def threads(self) -> int:
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
@@ -80,8 +84,9 @@ _SMALL, _TINY = (
 TILINGS = {
     DType.F32: (
         Tiling(128, 128, 16, 8, 8, 0.76, 0.89, 2, totals_in_memory=True),
-        Tiling(128, 64, 16, 8, 8, 0.75, 0.75, 3, totals_in_memory=True),
+        Tiling(128, 64, 16, 8, 8, 0.75, 0.7, 3, totals_in_memory=True),
         Tiling(64, 128, 16, 8, 8, 0.75, 0.85, 2, False),
+        Tiling(64, 128, 16, 8, 8, 0.755, 0.7, 3, totals_in_memory=True),
         Tiling(48, 128, 32, 12, 4, 0.66, 0.67, 3, totals_in_memory=True),
         Tiling(128, 48, 32, 4, 12, 0.63, 0.7, 3, totals_in_memory=True),
         _SMALL,
@@ -166,9 +171,10 @@ def choose(
             adding = chunks * (result_bytes / _BYTES_A_CYCLE + _FETCH_LATENCY / 16)
             multiplying = tiling.cycles(tiles * chunks, PRODUCT_CHUNK, reading)
             estimates[tiling, Way.SPLIT] = multiplying + adding + (2 * rounds - 1) * _LAUNCH
-        # A leg's first loads wait for memory, which only a large tile makes up for.
+        # A leg starts by waiting for memory, which only large tiles and many threads make up for.
         is_large = tiling.thread_rows * tiling.thread_columns >= 64
-        if is_large and chunks > 3 and PROCESSORS < tiles < 7 * PROCESSORS:
+        is_full = tiles // PROCESSORS * tiling.threads >= 256
+        if is_large and is_full and chunks > 3 and tiles < 7 * PROCESSORS:
             leg, phases = relay(tiling, tiles, chunks, PROCESSORS)
             legs = sum(tiling.cycles(each, leg * PRODUCT_CHUNK, reading) for each in phases)
             estimates[tiling, Way.RELAYED] = legs + (len(phases) - 1) * _LAUNCH

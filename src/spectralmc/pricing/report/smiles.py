@@ -82,7 +82,7 @@ def _options(settings: Settings) -> dict[str, Value]:
     # `point_at` stretches its shares beyond the faces. Its clipping makes the corners exact.
     unstretched = (places + box.OVERSHOOT) / (1 + 2 * box.OVERSHOOT)
     uniforms = ops.select(ops.equal(places, ops.floor(places)), places, unstretched)
-    drawn = box.point_at(model, settings.box, uniforms.astype(DType.F32))
+    drawn = box.point_at(model, settings.box, uniforms.astype(DType.F32), box.OVERSHOOT)
     point = {n: ops.clamp(x.astype(DType.F64), *settings.box[n]) for n, x in drawn.items()}
     rate = 0.5 * point.get("carry", ops.full(score.shape, 0.0, DType.F64))
     row = {**point, "rate": rate, "dividend": -rate}

@@ -17,9 +17,9 @@ def axes(model: Model) -> Sequence[Parameter]:
     return (*model.parameters, EXPIRY)
 
 
-def point_at(model: Model, box: Box, uniforms: Value) -> Point:
+def point_at(model: Model, box: Box, uniforms: Value, overshoot: float) -> Point:
     """The points that [count, axes] uniforms stand for, each parameter as a [count, 1] column."""
-    shares = ops.clamp(ops.fma(uniforms, 1 + 2 * OVERSHOOT, -OVERSHOOT), 0.0, 1.0)
+    shares = ops.clamp(ops.fma(uniforms, 1 + 2 * overshoot, -overshoot), 0.0, 1.0)
     point = {}
     for position, axis in enumerate(axes(model)):
         low, high = _scaled_ends(axis, box)

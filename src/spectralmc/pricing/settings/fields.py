@@ -13,12 +13,15 @@ def ranged(default: float | None, lowest: float, highest: float) -> Any:
     return field(default=default, metadata={"range": (lowest, highest)})
 
 
-def variant(default: object, choices: Sequence[str] = ()) -> Any:
+def variant(
+    default: object, choices: Sequence[str] = (), limits: tuple[float, float] | None = None
+) -> Any:
     """A field that a run folder records only where it departs from its default.
 
     A run that was stored without the field therefore still resumes.
     """
-    return field(default=default, metadata={"variant": True, "choices": tuple(choices)})
+    checked = {"choices": tuple(choices)} if limits is None else {"range": limits}
+    return field(default=default, metadata={"variant": True, **checked})
 
 
 def out_of_range(record: AttrsInstance, prefix: str = "") -> Iterator[str]:

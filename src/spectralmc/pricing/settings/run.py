@@ -13,7 +13,7 @@ from spectralmc.pricing.models.average import MOST_FIXINGS, Averaged
 from spectralmc.pricing.models.interface import Model
 from spectralmc.pricing.models.noise import Layout
 from spectralmc.pricing.models.sde import Sde
-from spectralmc.pricing.settings.box import axes
+from spectralmc.pricing.settings.box import OVERSHOOT, axes
 from spectralmc.pricing.settings.fields import out_of_range, ranged, variant
 from spectralmc.pricing.settings.network import NetworkSettings as NetworkSettings
 
@@ -29,6 +29,8 @@ class SimulationSettings:
     paths: int = ranged(256, 1, 1 << 20)
     """Paths for each of them: a power of two."""
     time_steps: int = ranged(32, 1, 1024)
+    overshoot: float = variant(OVERSHOOT, limits=(0.0, 4.0))
+    """How far beyond each face points are drawn before they are clipped, as a share of the box."""
 
 
 @final

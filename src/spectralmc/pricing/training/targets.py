@@ -36,7 +36,7 @@ def batch(settings: Settings, tables: Mapping[str, Value], step: Value) -> list[
     uniforms = sobol(
         run_key(Stream.CONTRACTS), contracts, len(settings.box), DType.F32, step * contracts
     )
-    point = box.point_at(model, settings.box, uniforms)
+    point = box.point_at(model, settings.box, uniforms, settings.simulation.overshoot)
     normals = noise.shifted_noise(
         noise_layout(settings), tables["table/sobol"], run_key(Stream.PATHS, step), contracts
     )
