@@ -30,6 +30,12 @@ def packed(blocks, scales):
     return inference.packed_integers(words, scales, factors).astype(DType.F32), units
 
 
+def packed_for_a_gpu(blocks, scales):
+    words, factors, units = inference.settled(mxfp4.words(blocks), scales)
+    whole = inference.untraded_integers(mxfp4.traded(words), scales, factors)
+    return whole.astype(DType.F32), units
+
+
 def unpacked(blocks, scales):
     rows = rounding.rounded(ops.transpose(mxfp4.widened(mxfp4.words(blocks), scales)))
     return ops.transpose(rows.integers).astype(DType.F32), ops.transpose(rows.scales)
@@ -37,10 +43,11 @@ def unpacked(blocks, scales):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", EXPONENTS)
-def test_the_integers_and_scales_are_the_contracts(device, kind):
+@pytest.mark.parametrize("packing", [packed, packed_for_a_gpu])
+def test_the_integers_and_scales_are_the_contracts(device, kind, packing):
     given = weights(EXPONENTS[kind])
     expected, units = computed(unpacked, *given)
-    found, found_units = computed(packed, *given, device=device)
+    found, found_units = computed(packing, *given, device=device)
     assert_same_bytes(found_units, units)
     counts = ~np.isnan(units).repeat(rounding.CHUNK, 1)[:, : found.shape[1]]
     assert counts.any() and np.array_equal(found, np.where(counts, expected, 0))

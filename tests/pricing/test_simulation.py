@@ -91,6 +91,17 @@ def test_each_step_draws_other_contracts_and_other_paths():
     assert (batch_of(fixed, 0)["real"] != batch_of(fixed, 1)["real"]).any()
 
 
+def test_more_overshoot_puts_more_of_a_batch_on_the_faces():
+    def on_faces(**options):
+        simulation = SimulationSettings(contracts=256, paths=2, time_steps=1, **options)
+        places = batch_of(evolve(SMALL, simulation=simulation), 0)["features"][:, :6]
+        return np.isclose(abs(places), 1, atol=1e-5).mean()
+
+    assert on_faces(overshoot=0.0) == 0
+    assert on_faces() == pytest.approx(0.16 / 1.16, abs=0.02)
+    assert on_faces(overshoot=0.5) == pytest.approx(0.5, abs=0.02)
+
+
 def test_draws_stay_in_the_box_and_reach_its_faces():
     uniforms = np.random.default_rng(0).random((4000, 6), np.float32)
     model = MODELS["heston"]

@@ -18,7 +18,12 @@ def words(blocks: Value) -> Value:
     *outer, columns, _, _ = blocks.shape
     quads = ops.unstack(ops.reshape(blocks, (*outer, columns, -1, 4)).astype(DType.U32), -1)
     word = quads[0] | quads[1] << 8 | quads[2] << 16 | quads[3] << 24
-    return ops.transpose(word ^ (~(word >> 1 | word >> 2) & 0x1111_1111))
+    return ops.transpose(traded(word))
+
+
+def traded(packed: Value) -> Value:
+    """With the codes of 0 and of 0.5 exchanged. Twice is no change."""
+    return packed ^ (~(packed >> 1 | packed >> 2) & 0x1111_1111)
 
 
 def widened(packed: Value, scales: Value) -> Value:
@@ -33,12 +38,21 @@ def widened(packed: Value, scales: Value) -> Value:
 
 def quadrupled(packed: Value) -> Value:
     """Four times each code's value, unless `is_zero`: [..., blocks, words, codes, columns]."""
+    # As a float's sign and leading bits, the codes 0 to 7 are 2, 3, 4, 6, 8, 12, 16 and 24.
+    return (_as_leading_bits(packed) | 0x4000_0000).bitcast(DType.F32)
+
+
+def diminished(untraded: Value) -> Value:
+    """Each code's value times 2^-126, in the same shape. A half is then subnormal."""
+    return _as_leading_bits(untraded).bitcast(DType.F32)
+
+
+def _as_leading_bits(packed: Value) -> Value:
     *outer, _, columns = packed.shape
     shift = 28 - 4 * ops.unsqueeze(ops.iota(_CODES_A_WORD), -1)
     word = ops.reshape(packed, (*outer, -1, _WORDS_A_SCALE, 1, columns))
     leading = (word << shift.bitcast(DType.U32)).bitcast(DType.I32)
-    # As a float's sign and leading bits, the codes 0 to 7 are 2, 3, 4, 6, 8, 12, 16 and 24.
-    return ((leading >> 6).bitcast(DType.U32) & 0x81C0_0000 | 0x4000_0000).bitcast(DType.F32)
+    return (leading >> 6).bitcast(DType.U32) & 0x81C0_0000
 
 
 def is_zero(quadrupled: Value) -> Value:

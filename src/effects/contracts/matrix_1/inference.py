@@ -50,6 +50,17 @@ def packed_integers(words: Value, scales: Value, factors: Value) -> Value:
     return ops.reshape(whole, (*words.shape[:-2], -1, words.shape[-1]))
 
 
+def untraded_integers(untraded: Value, scales: Value, factors: Value) -> Value:
+    """The same from `mxfp4.traded` words, in two thirds of the work where subnormals are fast."""
+    rounder = 3 * two_to(22)
+    # Only a block of zeros has a step that is larger, or NaN, and it must stay zero.
+    steps = _steps(scales, factors)
+    steps = ops.select(steps < two_to(12), steps, two_to(12)) * two_to(114)
+    lowered = ops.fma(mxfp4.diminished(untraded), steps, rounder * two_to(-14))
+    whole = ops.fma(lowered, two_to(14), -rounder).astype(DType.F16)
+    return ops.reshape(whole, (*untraded.shape[:-2], -1, untraded.shape[-1]))
+
+
 def _steps(scales: Value, factors: Value) -> Value:
     """For each block of MXFP4, what takes its quadrupled codes to the grid."""
     quarters = mxfp4.quarter_scales(scales)

@@ -35,6 +35,8 @@ Rival: TypeAlias = Callable[[Task, Device, str], Timing]
 _HOST = torch.device("cpu")
 _WARM_UP = 4
 """By then the optimiser has its state, and the weights are where the last step left them."""
+_OVERLAPPING = Schedule(6, 3, 12)
+"""A GPU computes one step while the next is recorded, but a round's last step has no next."""
 _FEW_STEPS, _MANY_STEPS = 1000, 10_000
 _TINY = Task(
     model=functools.partial(models.mlp, 8, 3),
@@ -44,10 +46,11 @@ _TINY = Task(
 """Beside so small a model, even a small leak shows."""
 
 
-def _loop(task: Task) -> Callable[[], Step]:
+def _loop(task: Task, device: Device) -> Callable[[], Step]:
     """The weights are made now, and the rest in the mode."""
-    moving = evolve(task, augment=lambda inputs, targets: (inputs.cuda(), targets.cuda()))
-    return functools.partial(Sides(moving).peer, None, _HOST, Mode.EAGER)
+    if isinstance(device, Gpu):
+        task = evolve(task, augment=lambda inputs, targets: (inputs.cuda(), targets.cuda()))
+    return functools.partial(Sides(task).peer, None, _HOST, Mode.EAGER)
 
 
 def _timed(step: Step, schedule: Schedule) -> Timing:
@@ -63,7 +66,7 @@ def _timed(step: Step, schedule: Schedule) -> Timing:
 
 
 def _scripted(task: Task, device: Device, numerics: str, receipt: Path | None = None) -> Timing:
-    loop = _loop(task)
+    loop = _loop(task, device)
     with exact(device, numerics, receipt=receipt):
         return _timed(loop(), task.schedule)
 
@@ -101,7 +104,7 @@ def with_receipt(task: Task, device: Device, _: bool) -> Measurement:
 
 def growth(task: Task, few: int, many: int, device: Device, _: bool) -> Measurement:
     """What Python and the device hold after many steps that read nothing, and after a few."""
-    loop, held = _loop(task), []
+    loop, held = _loop(task, device), []
     with metering(device) as gauge, exact(device):
         step = loop()
         tracemalloc.start()
@@ -127,6 +130,8 @@ def growth(task: Task, few: int, many: int, device: Device, _: bool) -> Measurem
 def benchmarks(device: Device) -> Iterator[Benchmark]:
     on_gpu = isinstance(device, Gpu)
     (_, mlp), *large = tasks(device).items()
+    if on_gpu:
+        large = [(name, evolve(task, schedule=_OVERLAPPING)) for name, task in large]
     beside_eager = functools.partial(against, "eager", _eager, mlp, FIRST_CONTRACT)
     yield Benchmark("script-mlp", Targets(speed=0.4), beside_eager)
     for name, task in large:

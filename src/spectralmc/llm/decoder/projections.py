@@ -2,7 +2,8 @@
 
 A projection has a `weight` of floats, or MXFP4's `words` and `scales`, in panels. Under `matrix-1`
 its leading outputs may be rounded, with `units` for their scales. Floats then become `integers` in
-panels, or `rows`, one for each output. MXFP4 stays packed, and gains `factors`.
+panels, or `rows`, one for each output. MXFP4 stays packed, and gains `factors`. On a GPU its
+words become `untraded`.
 """
 
 from __future__ import annotations
@@ -64,7 +65,7 @@ class Projection:
     def floats(self) -> Value:
         """[..., inputs, outputs]."""
         if self._has("words"):
-            return mxfp4.widened(*self._packed())
+            return mxfp4.widened(*self._packed("words"))
         return matrix_of(self._part("weight").astype(DType.F32))
 
     def _integers(self, x: Value) -> Value:
@@ -73,12 +74,14 @@ class Projection:
         if self._has("integers"):
             return matrix_of(self._part("integers"))
         if self.experts is None or x.shape[-2] < _ROWS_OF_A_BUSY_EXPERT:
-            return inference.packed_integers(*self._packed(), self._part("factors"))
+            if self._has("untraded"):
+                return inference.untraded_integers(*self._packed("untraded"), self._part("factors"))
+            return inference.packed_integers(*self._packed("words"), self._part("factors"))
         # All experts have work, so each is rounded once for the step, and not for each tile.
         return ops.take(Projection(self.weights, self.name, True)._integers(x), self.experts)
 
-    def _packed(self) -> tuple[Value, Value]:
-        return matrix_of(self._part("words")), matrix_of(self._part("scales"))
+    def _packed(self, codes: str) -> tuple[Value, Value]:
+        return matrix_of(self._part(codes)), matrix_of(self._part("scales"))
 
     def _has(self, part: str) -> bool:
         return f"{self.name}/{part}" in self.weights

@@ -10,6 +10,7 @@ from effects.contracts.matrix_1.product import WIDEST_PLAIN
 from effects.contracts.matrix_1.rounding import rounded
 from effects.devices import Gpu
 from effects.graph import DType, Graph, TensorType, ops
+from effects.layers import mxfp4
 from effects.program import Steps, program
 from spectralmc.llm.decoder.architecture import Architecture
 from spectralmc.llm.decoder.layers import placeholders
@@ -18,21 +19,27 @@ from spectralmc.llm.decoder.projections import in_panels, matrix_of
 
 @program
 def rounded_part(architecture: Architecture, part: Resident) -> Steps[Resident, ComputeError]:
-    """A GPU's copy engine reads whole rows, and a CPU's vector lanes run across outputs."""
+    """A GPU's copy engine reads whole rows, and a CPU's vector lanes run across outputs.
+
+    Only a GPU is sure to be quick at subnormals, through which MXFP4 is easier to unpack.
+    """
     graph = _graph(architecture, tuple(part.types.items()), isinstance(part.placement, Gpu))
     return (yield from Infer(graph, (part,)))
 
 
 @functools.lru_cache(maxsize=8)
 def _graph(
-    architecture: Architecture, types: tuple[tuple[str, TensorType], ...], in_rows: bool
+    architecture: Architecture, types: tuple[tuple[str, TensorType], ...], on_gpu: bool
 ) -> Graph:
     held = placeholders(dict(types))
     for name, outputs in _rounded_outputs(architecture).items():
         if outputs and f"{name}/words" in held:
-            packed = (matrix_of(held[f"{name}/{part}"]) for part in ("words", "scales"))
+            packed = matrix_of(held.pop(f"{name}/words")), matrix_of(held[f"{name}/scales"])
             words, held[f"{name}/factors"], held[f"{name}/units"] = settled(*packed)
-            held[f"{name}/words"] = in_panels(words)
+            if on_gpu:
+                held[f"{name}/untraded"] = in_panels(mxfp4.traded(words))
+            else:
+                held[f"{name}/words"] = in_panels(words)
         elif outputs and f"{name}/weight" in held:
             weight = matrix_of(held.pop(f"{name}/weight"))
             if name == "head":
@@ -41,7 +48,7 @@ def _graph(
                 held[f"{name}/weight"] = in_panels(ops.narrow(weight, -1, outputs, others))
             rows = rounded(ops.transpose(ops.narrow(weight, -1, 0, outputs)).astype(DType.F32))
             held[f"{name}/units"] = ops.transpose(rows.scales)
-            if in_rows:
+            if on_gpu:
                 held[f"{name}/rows"] = rows.integers
             else:
                 held[f"{name}/integers"] = in_panels(ops.transpose(rows.integers))
