@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import spectralmc as smc
-from interpreters.lazy import tape
+from interpreters.lazy import memories, tape
 
 REFERENCE = smc.Reference()
 
@@ -436,16 +436,32 @@ def test_an_extension_may_answer_a_question_but_not_compute():
                 torch.ops.extension.ones()
 
 
-@pytest.mark.parametrize("good_steps", [0, 3])
-def test_a_bad_label_is_reported_before_the_weights_that_it_spoiled_are_read(good_steps):
-    with smc.exact(REFERENCE, seed=0):
-        model = nn.Linear(2, 3)
+@pytest.mark.parametrize("layers", [1, 30])
+def test_a_bad_label_is_reported_by_the_update_of_its_own_step(layers):
+    effects, skipped = [], []
+    with smc.exact(watched(effects), seed=0):
+        model = nn.Sequential(*(nn.Linear(3, 3) for _ in range(layers)))
         optimiser = torch.optim.SGD(model.parameters())
-        with pytest.raises(smc.Failed, match="a label is outside"):
-            for label in [1] * good_steps + [3]:
-                functional.cross_entropy(model(pending(1, 2)), torch.tensor([label])).backward()
+        for step, label in enumerate([1, 1, 7, 1]):
+            functional.cross_entropy(model(pending(1, 3)), torch.tensor([label])).backward()
+            effects.clear()
+            try:
                 optimiser.step()
-            model.weight.tolist()
+            except smc.Failed as failure:
+                skipped.append((step, "a label is outside" in str(failure)))
+        has_waited = any(isinstance(each, smc.Fetch) for each in effects)
+    assert skipped == [(2, True)] and has_waited == (layers == 1)
+
+
+def test_kept_losses_do_not_keep_their_steps_when_only_updates_cut_the_tape():
+    with smc.exact(REFERENCE, seed=0):
+        weight, losses = nn.Parameter(torch.randn(64, 64)), []
+        optimiser = torch.optim.SGD([weight])
+        for _ in range(20):
+            losses.append((weight * weight).sum())
+            (weight.grad,) = torch.autograd.grad(losses[-1], [weight])
+            optimiser.step()
+        assert sum(type(each) is memories.Block for each in gc.get_objects()) < 6
 
 
 def test_bad_data_is_reported_with_its_line_before_any_value_is_read():

@@ -88,6 +88,15 @@ def test_the_unusual_is_left_to_the_loop(make, weights, device, outcomes):
     assert outcomes and not any(outcomes)
 
 
+@pytest.mark.filterwarnings("ignore:.*duplicate parameters")
+def test_a_parameter_that_is_listed_twice_counts_two_steps(device):
+    with smc.exact(device, seed=1):
+        weight = nn.Parameter(torch.randn(3))
+        weight.grad, optimiser = torch.ones(3), optim.Adam([weight, weight])
+        optimiser.step()
+    assert optimiser.state[weight]["step"] == 2
+
+
 def test_autograd_still_sees_that_a_weight_has_changed(device, outcomes):
     with smc.exact(device, seed=1):
         weight = nn.Parameter(torch.randn(3))

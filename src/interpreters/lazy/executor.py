@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar, final
 import numpy as np
 from attrs import frozen
 
-from effects.arrays import Array
+from effects.arrays import Array, Arrays
 from effects.compute import (
     ComputeError,
     Fetch,
@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 _OUTPUT = "output/"
 _PLACED_BYTES = 1 << 20
+_LONG_TAPE = 100
 _SMALL_BYTES = 1024
 """Once read, a storage this small leaves the device, where it would keep its whole block."""
 _EVICTIONS = (2, 1 / 64), (8, 1 / 2)
@@ -51,6 +52,8 @@ class _Known:
 
     graph: Graph
     offsets: tuple[int | None, ...]
+    checks: Graph | None
+    """Its output `fault`, if that is worth finding beforehand."""
 
     def serves(self, offsets: Sequence[int]) -> bool:
         pairs = zip(self.offsets, offsets, strict=True)
@@ -67,9 +70,10 @@ class Executor:
         """Meanwhile nothing may interrupt it, or the old values and the new would both be lost."""
         self._graphs: OrderedDict[Hashable, _Known] = OrderedDict()
         self._runs = 0
+        self._was_update = False
         self._blocks: weakref.WeakSet[Block] = weakref.WeakSet()
         self._thinned: weakref.WeakSet[Block] = weakref.WeakSet()
-        self._unchecked: tuple[Resident, Sequence[InvalidInput]] | None = None
+        self._unchecked: tuple[Resident | Arrays, Sequence[InvalidInput]] | None = None
 
     def cut(self, *, is_update: bool = False) -> None:
         """Start all that is pending. After a failure it is still pending.
@@ -79,27 +83,26 @@ class Executor:
         tape = self.tape
         if not tape.entries:
             return
-        # These wait for the device, which has had the time that this tape took to record. An update
-        # does not wait for its gradients, so that the next step is recorded while they are made.
-        if tape.faults or not is_update:
-            self.check()
+        # These may wait for the device. An update does not wait for its gradients only to free
+        # memory, so that the next step is recorded while they are computed.
+        self.check()
+        if not is_update or self._was_update:
             self._evict()
         live = {slot: memory for slot, ref in tape.outputs.items() if (memory := ref()) is not None}
         block, names = (is_update and _places(tape, live.values())) or (None, ())
-        if block and self._unchecked and self._unchecked[0] is block.tensors:
-            self.check()
         names = names or tuple(f"{_OUTPUT}{position}" for position in range(len(live)))
         over = f"{tape.blocks[block]}/" if block else None
         known = self._known(tape, Outputs(tuple(live), names, over))
         self.is_overwriting = block is not None
         try:
-            uploaded, outputs = self.run(_launched(tape, known, block))
+            uploaded, outputs, verdict = self.run(_launched(tape, known, block))
         finally:
             self.is_overwriting = False
         self._runs += 1
+        self._was_update = is_update
         self.tape = Tape()
         if tape.faults:
-            self._unchecked = outputs, tape.faults
+            self._unchecked = verdict or outputs, tape.faults
         if uploaded is not None:
             self._hold(uploaded, {n: each for n, at, each, _ in tape.uploads if each.slot == at})
         self._hold(outputs, dict(zip(names, live.values(), strict=True)), block)
@@ -118,8 +121,9 @@ class Executor:
         """Raise what PyTorch would have raised on seeing the data, as of the last cut."""
         if self._unchecked is not None:
             (outputs, faults), self._unchecked = self._unchecked, None
-            first = int(self.run(Fetch(outputs, ("fault",)))["fault"].data)
-            if first < len(faults):
+            if isinstance(outputs, Resident):
+                outputs = self.run(Fetch(outputs, ("fault",)))
+            if (first := int(outputs["fault"].data)) < len(faults):
                 self.run(fail(faults[first]))
 
     def fetch(self, memories: Iterable[Memory]) -> None:
@@ -172,7 +176,9 @@ class Executor:
         if known is None or not known.serves(offsets):
             pairs = zip(known.offsets if known else offsets, offsets, strict=True)
             fixed = tuple(old if old == new else None for old, new in pairs)
-            known = _Known(graph_of(tape.entries, fixed, outputs).under(self.contract), fixed)
+            graph = graph_of(tape.entries, fixed, outputs)
+            checks = _light_checks(graph) if tape.faults and tape.entries[_LONG_TAPE:] else None
+            known = _Known(graph.under(self.contract), fixed, checks and checks.under(self.contract))
         self._graphs[key] = known
         if len(self._graphs) > PREPARED_GRAPHS:
             self._graphs.popitem(last=False)
@@ -209,6 +215,12 @@ class Executor:
                 memory.lock(storage)
 
 
+def _light_checks(graph: Graph) -> Graph | None:
+    """Checks of labels and indices need little of the graph, so nothing need wait for the rest."""
+    checks = Graph.of({"fault": graph.rewrite(lambda value: value)["fault"]})
+    return None if any(each.type.dtype.is_float for each in checks.equations) else checks
+
+
 def _places(tape: Tape, written: Collection[Memory]) -> tuple[Block, tuple[str, ...]] | None:
     """The one block in which all of these were held before the tape, and their names there."""
     before = {ref(): (block, name) for ref, block, name in tape.inputs}
@@ -242,7 +254,7 @@ def typed_number(number: float, dtype: DType) -> Array:
 @program
 def _launched(
     tape: Tape, known: _Known, overwritten: Block | None
-) -> Steps[tuple[Resident | None, Resident], TransferError | ComputeError]:
+) -> Steps[tuple[Resident | None, Resident, Arrays | None], TransferError | ComputeError]:
     passing: dict[str, Array] = dict(tape.copied)
     with np.errstate(over="ignore"):
         for (dtype, number), position in tape.numbers.items():
@@ -260,6 +272,7 @@ def _launched(
             named = block.prefixed.get(position)
             read[block] = named or (yield from Prefix(block.tensors, f"{position}/"))
     given = *inputs, *read.values()
+    verdict = known.checks and (yield from Fetch((yield from Infer(known.checks, given))))
     if overwritten is None:
         outputs = yield from Infer(known.graph, given)
     else:
@@ -267,4 +280,4 @@ def _launched(
     # Only now, since a session may first rehearse the program on stand-ins.
     for block, named in read.items():
         block.prefixed[tape.blocks[block]] = named
-    return uploaded, outputs
+    return uploaded, outputs, verdict

@@ -91,7 +91,7 @@ def _recorded(operations: Operations, step: _Step) -> bool:
     if tensors_in(list(step.settings.values())) or not all(type(x) is list for x in step.lists):
         return False
     rows, counts = step.rows(), step.counts()
-    if not all(map(_is_plain, rows)) or not all(_is_plain([each]) for each in counts):
+    if not all(map(_is_plain, rows)) or (counts and not _is_plain(counts)):
         return False
     if not recorder.are_only_on_host(counts):
         return False
