@@ -15,7 +15,7 @@ TOP = (1 << 31) - 1
 
 
 def passes_of(outputs):
-    return [Passes(call.kernel) for call in plan_of(Graph.of(outputs), joined=False).calls]
+    return [Passes(call.kernel) for call in plan_of(Graph.of(outputs), specialised=False).calls]
 
 
 @given(st.integers(1, TOP) | st.integers(1, 70), st.integers(0, TOP))

@@ -74,8 +74,8 @@ class _Request:
 
 
 @functools.lru_cache(maxsize=16)
-def _planned(request: _Request, *, joined: bool) -> Plan:
-    return plan_with_loops(*request.arguments, joined=joined)
+def _planned(request: _Request, *, specialised: bool) -> Plan:
+    return plan_with_loops(*request.arguments, specialised=specialised)
 
 
 @final
@@ -114,14 +114,14 @@ class CompiledEngine:
         request = _Request(graph, inputs, outputs)
 
         def specialise() -> Callable[[], Launch]:
-            planned = _planned(request, joined=True)
+            planned = _planned(request, specialised=True)
             load = self._backend.compile(planned)
             return lambda: self._bound(planned, load())
 
         if self._tiers is None:
-            planned = _planned(request, joined=True)
+            planned = _planned(request, specialised=True)
             return self._bound(planned, self._backend.load(planned))
-        plain_plan = functools.partial(_planned, request, joined=False)
+        plain_plan = functools.partial(_planned, request, specialised=False)
         return self._tiers.launch_of(request.key, plain_plan, specialise, self._bound)
 
     def _bound(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import final
 
@@ -13,8 +12,8 @@ from effects.graph import primitives as p
 from interpreters.bytecode.routines import Assembler, Function, NoBytecode, Routine, identity_bits
 from interpreters.bytecode.walks import reading_cost
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis
-from interpreters.render.widening import widened
+from interpreters.compiler.index import Axis, point_count
+from interpreters.compiler.widening import widened
 
 _POINTS_A_UNIT = 1024
 STRIP = 256
@@ -46,7 +45,7 @@ def program_of(kernel: k.Kernel) -> Program:
             return _in_turn(points, inner.extent, Assembler(kernel, points).scanning(order))
         case k.Swept(inner=inner):
             points = axes[0], inner, axes[1]
-            return _in_turn(points, _count(points[1:]), Assembler(kernel, points).sweeping())
+            return _in_turn(points, point_count(points[1:]), Assembler(kernel, points).sweeping())
         case k.Folded():
             return _folded(kernel, order)
         case k.Multiplied():
@@ -54,13 +53,9 @@ def program_of(kernel: k.Kernel) -> Program:
     raise NoBytecode
 
 
-def _count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
-
-
 def _in_turn(axes: Sequence[Axis], together: int, routine: Routine) -> Program:
     """Each run of `together` points goes to one thread, which takes them in order."""
-    points, span = _count(axes), together * -(-_POINTS_A_UNIT // together)
+    points, span = point_count(axes), together * -(-_POINTS_A_UNIT // together)
     driver, units = Function("in_turn", DType.U8), -(-points // span)
     return Program(driver, (points, span), [routine], units, points * routine.operations)
 
@@ -115,5 +110,5 @@ def _multiplied(kernel: k.Kernel, order: k.Multiplied) -> Program:
         routines,
         batch.extent,
         batch.extent * (read + row.extent * column.extent * finish.operations),
-        _count((*kernel.axes, inner)),
+        point_count((*kernel.axes, inner)),
     )

@@ -204,7 +204,7 @@ class Assembler:
 
     def _load(self, load: k.Load, dtype: DType) -> Register:
         index, axes = straightened(load.index, self._axes)
-        if _is_linear(index):
+        if index.is_linear:
             walk = linear_part(index, axes)
             numbers = load.buffer, *walk.numbers
             return self._apply("load", dtype.unsigned, dtype, numbers=numbers, moves=walk.moves)
@@ -223,7 +223,7 @@ class Assembler:
         self._compute(self._kernel.stored_registers)
         value = self._in_memory(store.register)
         index, axes = straightened(store.index, self._axes)
-        if not _is_linear(index):
+        if not index.is_linear:
             self._scatter(store, value, self.constant(DType.I32, -1), None)
             return
         numbers = store.buffer, *linear_part(index, axes).numbers
@@ -320,10 +320,6 @@ class Assembler:
         if going:
             self._body[leave] = self._body[leave]._replace(numbers=(len(self._body) - leave,))
         self._open, self._held, self._turns = outside
-
-
-def _is_linear(index: Index) -> bool:
-    return all(isinstance(atom, Axis) for atom, _ in index.terms)
 
 
 def identity_bits(fold: Pointwise, dtype: DType) -> int:

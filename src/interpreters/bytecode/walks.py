@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from effects.graph import DType
 from interpreters.compiler import kernel as k
+from interpreters.compiler.axes import refined
 from interpreters.compiler.index import Axis, Index
-from interpreters.render.axes import refined
 
 
 class Walk(NamedTuple):
@@ -29,7 +29,7 @@ class Walk(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def straightened(index: Index, axes: tuple[Axis, ...]) -> tuple[Index, tuple[Axis, ...]]:
     """The same index on axes that are split where it divides them. The points keep their order."""
-    if all(isinstance(atom, Axis) for atom, _ in index.terms):
+    if index.is_linear:
         return index, axes
     position = k.Instruction(k.Position(index), (), DType.I64)
     split = refined(k.Kernel(axes, k.Independent(), (), (position,), ()))

@@ -78,6 +78,10 @@ class Index:
     def of(atom: Atom) -> Index:
         return Index(((atom, 1),) if _highest(atom) else ())
 
+    @property
+    def is_linear(self) -> bool:
+        return all(isinstance(atom, Axis) for atom, _ in self.terms)
+
     @cached_property
     def lowest(self) -> int:
         return self.offset + sum(f * _highest(atom) for atom, f in self.terms if f < 0)
@@ -258,3 +262,7 @@ def strided(position: Index, shape: tuple[int, ...], strides: tuple[int, ...]) -
             total += (coordinate % extent if number else coordinate) * stride
         below *= extent
     return total
+
+
+def point_count(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)

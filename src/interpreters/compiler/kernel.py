@@ -96,6 +96,11 @@ class Folded:
     inner: Axis
     term: int
 
+    @property
+    def tree_width(self) -> int:
+        """The tree's lanes that get a term, rounded up to a power of two."""
+        return min(p.REDUCE_LANES, 1 << (self.inner.extent - 1).bit_length())
+
 
 @final
 @frozen

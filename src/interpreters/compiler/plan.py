@@ -67,13 +67,15 @@ def plan(
     inputs: Mapping[str, Location],
     outputs: Mapping[str, Location],
     *,
-    joined: bool = True,
+    specialised: bool = True,
     repeats: bool = False,
 ) -> Plan:
-    """Unless `joined`, no kernel is made of others: the general tier runs only plain ones."""
+    """Unless `specialised` it is for the general tier, where no kernel is made of others."""
     in_place = frozenset(name for name, at in outputs.items() if inputs.get(name) == at)
     graph = graph.expanded(REPLACEMENTS)
-    flow = analyse(legalise(graph if joined else without_sweeps(graph, has_few_scores)), in_place)
+    flow = analyse(
+        legalise(graph if specialised else without_sweeps(graph, has_few_scores)), in_place
+    )
     equations = flow.equations
     given = {
         e.primitive.name: at for at, e in enumerate(equations) if isinstance(e.primitive, p.Input)
@@ -117,7 +119,7 @@ def plan(
             written = tuple(write.value for write in group.writes)
             steps.append(Step(kernel, tuple(map(memory_of, values)), written))
     steps += [Step(_copy(equations[at].type), (at, to), (at,)) for at, to in copied_last.items()]
-    if joined:
+    if specialised:
         steps = share_launches(chain(join_roundings(steps, temporary), temporary))
     read = {at.block for at in inputs.values()}
     fresh = {

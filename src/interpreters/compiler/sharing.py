@@ -7,7 +7,6 @@ fill a device waits for a larger one, so that it costs no launch of its own.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
@@ -15,6 +14,7 @@ from attrs import evolve
 
 from interpreters.compiler import kernel as k
 from interpreters.compiler.chaining import PRIVATE_BYTES, Step
+from interpreters.compiler.index import point_count
 
 _Launch: TypeAlias = list[Step]
 
@@ -58,7 +58,7 @@ def _can_share(step: Step) -> bool:
 
 
 def _elements(kernel: k.Kernel) -> int:
-    order, points = kernel.order, math.prod(axis.extent for axis in kernel.axes)
+    order, points = kernel.order, point_count(kernel.axes)
     if isinstance(order, k.Phased):
         return points * max(map(_elements, order.phases))
     if isinstance(order, k.Folded | k.Rowwise):

@@ -1,1 +1,1 @@
-"""The GPU interpreter. CUDA and ROCm share all of it but the tables in `vendors`."""
+"""The GPU interpreter, for CUDA and ROCm."""

@@ -1,4 +1,4 @@
-"""Launching a kernel that uses Hopper's copy engine. HIP has no like of these CUDA calls."""
+"""Launching with dynamic shared memory, clusters or Hopper's copy engine, which only CUDA has."""
 
 from __future__ import annotations
 

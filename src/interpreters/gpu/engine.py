@@ -23,7 +23,7 @@ from interpreters.compiler.plan import Plan
 from interpreters.gpu.bulk_copies import BulkLauncher
 from interpreters.gpu.driver import Driver
 from interpreters.gpu.general import GpuGeneralTier, Kernels, Queue
-from interpreters.gpu.memory import GpuMemory, streams
+from interpreters.gpu.memory import GpuMemory, free_bytes, streams
 from interpreters.gpu.modules import compile_plan
 from interpreters.gpu.pacing import Pacer, stretches, work_of
 from interpreters.gpu.toolchain import GpuCompiler, gpu_compiler
@@ -33,7 +33,6 @@ from interpreters.refusal import Refusal
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions, named_target
 from interpreters.runtime.engine import Abandoned, Loaded
 from interpreters.runtime.memory import Workspace
-from interpreters.system.free_memory import free_bytes
 
 _GraphKey: TypeAlias = tuple[int, int, tuple[int, ...]]
 """The numbers of a plan and of the first call of a stretch, and the bases."""

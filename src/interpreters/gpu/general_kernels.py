@@ -14,7 +14,7 @@ from effects.graph.rules import SIGNATURES
 from interpreters.bytecode.routines import Function, NoBytecode
 from interpreters.render.gpu_body import THREADS
 from interpreters.render.headers import headers
-from interpreters.render.writer import c_type, function_name
+from interpreters.render.writer import COMPARISONS, c_type, function_name
 
 MOST_BUFFERS = 200
 """The most that fusion gives a kernel, and a few in the workspace. CUDA allows 512."""
@@ -26,7 +26,6 @@ INTERPRETER, INTERPRETER_THREADS = Function("interpret", DType.U8), 128
 
 _WORDS = DType.I32, DType.U32, DType.I64, DType.U64
 _NUMBERS = *_WORDS, DType.F32, DType.F64
-_COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
 _MODULAR = {
     *("add", "subtract", "multiply", "negate", "and", "or", "xor", "shift_left"),
     *("copy", "select", "exchange", "scatter_add"),
@@ -132,8 +131,8 @@ def _each() -> Iterator[tuple[str, DType, str]]:
             is_shared = name == "select" or (name in _MODULAR and dtype.is_signed)
             if dtype not in accepted or is_legalised or is_shared:
                 continue
-            if name in _COMPARISONS:
-                yield _applied(name, dtype, DType.I32, f"-i32(a {_COMPARISONS[name]} b)")
+            if operation in COMPARISONS:
+                yield _applied(name, dtype, DType.I32, f"-i32(a {COMPARISONS[operation]} b)")
             elif name == "shift_left":
                 yield _applied(name, dtype, dtype, f"a << (b & {dtype.bits - 1})")
             else:

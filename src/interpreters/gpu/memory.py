@@ -43,6 +43,11 @@ def streams(index: int) -> tuple[Any, Any]:
     return _cuda.Stream(index), _cuda.Stream(index)
 
 
+def free_bytes(device: Gpu) -> int:
+    pooled = torch.cuda.memory_reserved(device.index) - torch.cuda.memory_allocated(device.index)
+    return torch.cuda.mem_get_info(device.index)[0] + pooled
+
+
 def _own_handle(stream: Any) -> Any:
     """As a context it is ten times quicker than `torch.cuda.stream`, but serves only one thread."""
     identity = "stream_id", "device_index", "device_type"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple, final
 
 from interpreters.compiler import kernel as k
+from interpreters.compiler.index import point_count
 
 STRETCH_WORK = 1 << 42
 """In multiply-adds: about a fifth of a second on an H100."""
@@ -26,7 +26,7 @@ class Stretch(NamedTuple):
 
 def work_of(kernel: k.Kernel) -> int:
     """A rough figure, on which no result depends."""
-    order, points = kernel.order, math.prod(axis.extent for axis in kernel.axes)
+    order, points = kernel.order, point_count(kernel.axes)
     if isinstance(order, k.Alongside):
         return sum(map(work_of, order.members))
     if isinstance(order, k.Phased):

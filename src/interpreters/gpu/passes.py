@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import final
 
@@ -22,7 +21,7 @@ from interpreters.bytecode.routines import (
 )
 from interpreters.bytecode.walks import linear_part, reading_cost, straightened
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, Index, flattened
+from interpreters.compiler.index import Axis, Index, flattened, point_count
 from interpreters.gpu import assembly as a
 from interpreters.gpu.assembly import Pass, Trees
 from interpreters.gpu.general_kernels import MOST_BUFFERS, TILE
@@ -52,7 +51,7 @@ class Passes:
         """Rough counts: for all points, and the steps that one thread takes in turn."""
         match order := kernel.order:
             case k.Independent():
-                self._each(_count(kernel.axes), Assembler(kernel, kernel.axes).storing())
+                self._each(point_count(kernel.axes), Assembler(kernel, kernel.axes).storing())
             case k.Running():
                 self._scan(order)
             case k.Folded():
@@ -93,7 +92,7 @@ class Passes:
 
     def _fold(self, order: k.Folded) -> None:
         program, length = program_of(self._kernel), order.inner.extent
-        lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
+        lanes = order.tree_width
         (row, block), (term, finish) = self._kernel.axes, program.routines
         trees = Trees(row.extent * block.extent, lanes, "columns" in program.driver.name)
         self._folded(order.fold, term, finish, trees, row.extent, length, p.REDUCE_BLOCK)
@@ -154,7 +153,7 @@ class Passes:
         """Unless integers are added, the updates and their places are worked out first."""
         (batch, column), (store,) = self._kernel.axes, self._kernel.stores
         axes = batch, order.inner, column
-        routine, points = Assembler(self._kernel, axes).sweeping(), _count(axes)
+        routine, points = Assembler(self._kernel, axes).sweeping(), point_count(axes)
         if order.increment is not None:
             self._each(points, routine)
             return
@@ -181,7 +180,11 @@ class Passes:
     def _product(self, order: k.Multiplied) -> None:
         """Rows that are not used are computed too, and the last pass ignores them."""
         kernel, scales, inner = self._kernel, order.scales, order.inner
-        (batch, row, column), count, dtype = kernel.axes, _count(kernel.axes), self._combined_type()
+        (batch, row, column), count, dtype = (
+            kernel.axes,
+            point_count(kernel.axes),
+            self._combined_type(),
+        )
         operands = [(order.left, row, inner), (order.right, column, inner)]
         if scales:
             operands += (scales.left, row, scales.chunks), (scales.right, column, scales.chunks)
@@ -206,7 +209,7 @@ class Passes:
         words[:4] = row.extent, column.extent, inner.extent, chunk
         words[8:11] = result, batch.extent, chunk if part.extent > 1 else inner.extent
         function = Function("product", kernel.instructions[order.left].dtype)
-        self.launches.append(Pass(function, _count(grid), THREADS, 0, a.packed(words)))
+        self.launches.append(Pass(function, point_count(grid), THREADS, 0, a.packed(words)))
         self.multiply_adds += tiles * TILE * TILE * inner.extent
         if is_final:
             return
@@ -227,25 +230,21 @@ class Passes:
         is_strided = False
         if isinstance(load, k.Load):
             buffer, (index, axes) = load.buffer, straightened(load.index, (batch, outer, inner))
-            is_strided = axes[-1] == inner and all(isinstance(x, Axis) for x, _ in index.terms)
+            is_strided = axes[-1] == inner and index.is_linear
         if not is_strided:
             loads, axes = kernel.loads_for([register]), (batch, outer, inner)
             best = min(axes, (batch, inner, outer), key=lambda each: reading_cost(loads, each))
             own = [axis for axis in best if axis in kernel.sources[register]]
             routine = Assembler(kernel, own).giving(register)
             assert routine.result is not None
-            buffer, index = self._piece(_count(own), dtype), flattened(own)
+            buffer, index = self._piece(point_count(own), dtype), flattened(own)
             stored = _stored(routine.result, buffer, held_as(dtype))
-            self._each(_count(own), routine, [*routine.body, stored])
+            self._each(point_count(own), routine, [*routine.body, stored])
         if index.highest >= a.REACH:
             raise NoBytecode
         stride, walk = dict(index.terms).get(inner, 0), linear_part(index, axes[:-1])
         is_along = inner.extent > 1 and (outer.extent == 1 or abs(stride) < abs(walk.levels[0][1]))
         return buffer, stride, a.with_walk(words, walk.numbers), is_along
-
-
-def _count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
 
 
 def _moving(name: str, dtype: DType) -> Function:

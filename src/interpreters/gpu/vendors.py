@@ -1,4 +1,4 @@
-"""All that differs between CUDA and ROCm: library names, function names and compiler flags."""
+"""CUDA's and ROCm's library names, function names and compiler flags."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The dispatch mode, through which every ATen operation passes. None goes on to be computed."""
+"""The dispatch mode, through which every ATen operation passes.
+
+PyTorch computes only those that cannot round.
+"""
 
 from __future__ import annotations
 

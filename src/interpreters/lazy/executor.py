@@ -178,7 +178,9 @@ class Executor:
             fixed = tuple(old if old == new else None for old, new in pairs)
             graph = graph_of(tape.entries, fixed, outputs)
             checks = _light_checks(graph) if tape.faults and tape.entries[_LONG_TAPE:] else None
-            known = _Known(graph.under(self.contract), fixed, checks and checks.under(self.contract))
+            known = _Known(
+                graph.under(self.contract), fixed, checks and checks.under(self.contract)
+            )
         self._graphs[key] = known
         if len(self._graphs) > PREPARED_GRAPHS:
             self._graphs.popitem(last=False)

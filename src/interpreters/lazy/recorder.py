@@ -144,7 +144,7 @@ class Recorder:
         )
         results: list[Any]
         if stock and work is not HostWork.NONE and self._suits_host(fragment, memories, work):
-            results = [self._by_stock(fragment, tensors, memories, work, stock)]
+            results = [self._by_stock(fragment, memories, work, stock)]
         else:
             results = [
                 each.allocated()
@@ -187,7 +187,6 @@ class Recorder:
     def _by_stock(
         self,
         fragment: Fragment,
-        tensors: Sequence[torch.Tensor],
         memories: Sequence[Memory],
         work: HostWork,
         stock: Callable[[], Any],

@@ -9,7 +9,7 @@ import torch
 from attrs import frozen
 
 from interpreters.capture.recording.lowering import Operation
-from interpreters.capture.rules import RULES
+from interpreters.capture.rules.arithmetic import ROOTS, WHOLE_POWERS
 from interpreters.capture.rules.rule import Kind
 
 _NUMBERS = {
@@ -20,7 +20,7 @@ _NUMBERS = {
     "linspace": ("start", "end"),
 }
 """Which arguments may be inputs of the graph, beside the operands of pointwise operations."""
-_SPECIAL_POWERS = frozenset({-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4})
+_SPECIAL_POWERS = frozenset({*WHOLE_POWERS, *ROOTS})
 
 
 class Arguments(NamedTuple):
@@ -45,7 +45,7 @@ class Signature:
     @staticmethod
     def of(operation: Operation) -> Signature:
         name = operation.name
-        rule = RULES.get(f"{name}.{operation.overload or 'default'}") or RULES.get(name)
+        rule = operation.real_rule
         numbers = _NUMBERS.get(name, ())
         if is_pointwise := rule is not None and rule.kind is Kind.POINTWISE:
             numbers = tuple(each.name for each in operation.parameters if each.is_operand)

@@ -98,10 +98,10 @@ def plan_with_loops(
     inputs: Mapping[str, Location],
     outputs: Mapping[str, Location],
     *,
-    joined: bool = True,
+    specialised: bool = True,
 ) -> Plan:
-    if (rolled := _rolled(graph, SPECIALISED if joined else GENERAL)) is None:
-        return plan(graph, inputs, outputs, joined=joined)
+    if (rolled := _rolled(graph, SPECIALISED if specialised else GENERAL)) is None:
+        return plan(graph, inputs, outputs, specialised=specialised)
     read_blocks = {each.block for each in inputs.values()}
     fresh = {name: at for name, at in outputs.items() if at.block not in read_blocks}
     early = {_EARLY + name: at for name, at in fresh.items()}
@@ -132,7 +132,7 @@ def plan_with_loops(
         carried = read.keys() & written.keys() if stage.turns else ()
         twins = {read[name].block: written[name].block for name in carried}
         twins |= {second: first for first, second in twins.items()}
-        made = plan(own, read, written, joined=joined, repeats=bool(stage.turns))
+        made = plan(own, read, written, specialised=specialised, repeats=bool(stage.turns))
         return _Planned(made, stage.turns or range(1), strides, twins)
 
     return _end_to_end([planned(*each) for each in enumerate(stages)], blocks)

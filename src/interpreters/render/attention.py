@@ -7,8 +7,6 @@ from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Index
 from interpreters.render.writer import Writer, scalar_function, template
 
-BLOCK = 64
-
 
 def widths(order: k.Attending) -> list[int]:
     """Of the rows that are scored, and of the values."""

@@ -14,6 +14,9 @@ from interpreters.render.vector_writer import is_computed_by_lane
 _SLOW = {Pointwise.DIVIDE: 6, Pointwise.REMAINDER: 8, Pointwise.SQRT: 6}
 _EXPECTED_STEPS = 64
 
+LAYOUTS = "kk", "kx", "xk", "xx"
+"""Whether each operand of a product is read along its inner axis, `k`, or across it."""
+
 
 def access_cost(kernel: k.Kernel, index: Index, lane: Axis, width: int) -> float:
     """1 if `width` neighbours along `lane` are neighbours in memory, up to more than `width`."""

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import assert_never
 
 from attrs import evolve
 
 from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis
+from interpreters.compiler.axes import refined
+from interpreters.compiler.index import Axis, point_count
 from interpreters.render import cpu_attention
-from interpreters.render.axes import refined
-from interpreters.render.costs import point_cost
+from interpreters.render.costs import LAYOUTS, point_cost
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet
 from interpreters.render.cpu_product import most_vectors, product
 from interpreters.render.cpu_rowwise import rowwise
@@ -61,7 +60,7 @@ def variants(target: InstructionSet) -> set[str]:
         "product/exact/patterned",
         "product/exact/windows/k",
         "product/exact/windows/x",
-        *(f"product/exact/{most_vectors(target)}/{layout}" for layout in ("kk", "kx", "xk", "xx")),
+        *(f"product/exact/{most_vectors(target)}/{layout}" for layout in LAYOUTS),
         # Two lanes never pay for a pattern.
         *["product/float64/patterned"] * (target.vector_bytes > 16),
         *(
@@ -73,7 +72,7 @@ def variants(target: InstructionSet) -> set[str]:
             f"product/{dtype}/{vectors}/{layout}"
             for dtype in ("float32", "float64")
             for vectors in range(1, most_vectors(target) + 1)
-            for layout in ("kk", "kx", "xk", "xx")
+            for layout in LAYOUTS
         ),
     }
 
@@ -123,7 +122,7 @@ def _elementwise(flat: k.Kernel, target: InstructionSet) -> CpuKernel:
     order = flat.order
     needed = flat.stored_registers + ([order.term] if isinstance(order, k.Running) else [])
     steps = order.inner.extent if isinstance(order, k.Running | k.Swept) else 1
-    points = math.prod(axis.extent for axis in flat.axes)
+    points = point_count(flat.axes)
 
     def cost(kernel: k.Kernel, lane: Axis, width: int) -> float:
         vectors = points // lane.extent * -(-lane.extent // width)
@@ -162,7 +161,7 @@ def _folded(kernel: k.Kernel, order: k.Folded, target: InstructionSet) -> CpuKer
     needed = [order.term, *kernel.stored_registers]
     width = min(lane_count(kernel, lane, target, needed) for lane in (row, inner))
     length = min(inner.extent, p.REDUCE_BLOCK)
-    lanes = min(p.REDUCE_LANES, 1 << (length - 1).bit_length())
+    lanes = order.tree_width
     # The tree's lanes are then vectors in memory, each of which is cleared and later folded.
     down_columns = length * point_cost(kernel, [order.term], row, width, across=inner) + 2 * lanes
     one_row = -(-length // width) * point_cost(kernel, [order.term], inner, width) + 16

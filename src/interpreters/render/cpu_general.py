@@ -15,12 +15,11 @@ from effects.graph.rules import SIGNATURES
 from interpreters.render.cpu_kernel import InstructionSet
 from interpreters.render.cpu_product import most_vectors
 from interpreters.render.headers import headers
-from interpreters.render.writer import c_type, function_name
+from interpreters.render.writer import COMPARISONS, c_type, function_name
 
 TILE_ROWS = 6
 
 _NUMBERS = [dtype for dtype in DType if dtype.is_float or dtype.is_integer]
-_COMPARISONS = {Pointwise.LESS: "<", Pointwise.LESS_EQUAL: "<=", Pointwise.EQUAL: "=="}
 _TRAPPING = Pointwise.DIVIDE, Pointwise.REMAINDER
 
 
@@ -102,8 +101,8 @@ def _arithmetic(dtype: DType) -> Iterator[tuple[str, str]]:
         name, call = operation.value, f"{function_name(operation)}({', '.join('abc'[:arity])})"
         if dtype not in accepted or operation is Pointwise.SELECT:
             continue
-        if operation in _COMPARISONS:
-            yield _by_vectors(name, dtype, DType.I32, f"a {_COMPARISONS[operation]} b")
+        if operation in COMPARISONS:
+            yield _by_vectors(name, dtype, DType.I32, f"a {COMPARISONS[operation]} b")
         elif operation in _TRAPPING and dtype.is_integer:
             by_lanes = f"by_lanes<{c_type(dtype)}, {c_type(dtype)}>"
             yield _step(name, dtype, by_lanes, _function(f"one::{call}"))

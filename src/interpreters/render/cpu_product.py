@@ -11,11 +11,11 @@ from attrs import frozen
 from effects.graph.primitives import PRODUCT_CHUNK
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
+from interpreters.compiler.widening import widened
 from interpreters.render.costs import access_cost, pattern_cost, point_cost
 from interpreters.render.cpu_kernel import CpuKernel, InstructionSet, ProductShape
 from interpreters.render.gathered import gathered
 from interpreters.render.vector_writer import VectorWriter
-from interpreters.render.widening import widened
 from interpreters.render.writer import Writer, c_type, scale_functions, template
 
 _MOST_STREAMED_ROWS = 4

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis
+from interpreters.compiler.index import Axis, point_count
 from interpreters.render.cpu_kernel import InstructionSet
 from interpreters.render.vector_writer import VectorWriter
 from interpreters.render.writer import (
@@ -51,4 +51,4 @@ def over_units(writer: Writer, lane: Axis, span: int, hoisted: list[int]) -> Ite
         writer.line(f"const idx end = one::op_minimum(last, (row + 1) * {per_row});")
         start = f"idx start = (unit - row * {per_row}) * {span}"
         with writer.scope(f"for ({start}; unit < end; ++unit, start += {span})"):
-            yield per_row * math.prod(axis.extent for axis in outer)
+            yield per_row * point_count(outer)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import assert_never, final
 
 from attrs import frozen
 
-from effects.graph import primitives as p
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, Clamped, Quotient, Remainder
+from interpreters.compiler.index import Axis, Clamped, Quotient, Remainder, point_count
 from interpreters.render import (
     gpu_attention,
     gpu_few_rows,
@@ -19,7 +17,7 @@ from interpreters.render import (
     gpu_rowwise,
     gpu_windows,
 )
-from interpreters.render.costs import denser_axis, point_cost
+from interpreters.render.costs import LAYOUTS, denser_axis, point_cost
 from interpreters.render.gpu_body import (
     THREADS,
     Body,
@@ -105,7 +103,7 @@ def variants(target: GpuTarget) -> set[str]:
                 ("exact/fma", () if has_units else EXACT_TILINGS),
             )
             for tiling in tilings
-            for layout in ("kk", "kx", "xk", "xx")
+            for layout in LAYOUTS
         ),
         *(f"product/{dtype}/{form}" for dtype in TILINGS for form in ("split", "streamed")),
         "product/float32/relayed",
@@ -195,7 +193,7 @@ def _reach(kernel: k.Kernel) -> int:
 
 def _thread_per_point(writer: Writer, axes: tuple[Axis, ...]) -> tuple[int, int]:
     """Declare `axes` from the thread's number. Gives the blocks and their size."""
-    points = math.prod(axis.extent for axis in axes)
+    points = point_count(axes)
     # Smaller blocks spread little work over more of the GPU.
     threads = THREADS if points >= _FULL_GPU or writer.kernel.outer else 64
     writer.line(f"const idx point = block * {threads} + idx(threadIdx.x);")
@@ -279,7 +277,7 @@ def _swept(kernel: k.Kernel, order: k.Swept) -> Body:
 def _folded(kernel: k.Kernel, order: k.Folded) -> Body:
     (row, block), inner = kernel.axes, order.inner
     dtype = kernel.instructions[order.term].dtype
-    lanes = min(p.REDUCE_LANES, 1 << (inner.extent - 1).bit_length())
+    lanes = order.tree_width
     settings = ["idx", lanes, row.extent, inner.extent]
     if kernel.outer or denser_axis(kernel, order.term, inner, row, 8) == inner:
         form, blocks = "rows", -(-row.extent * block.extent * lanes // THREADS)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from effects.contracts.matrix_1.rounding import BLOCK
 from effects.graph.primitives import Sweep
 from interpreters.compiler import kernel as k
 from interpreters.render import attention
-from interpreters.render.attention import BLOCK
 from interpreters.render.gpu_body import Body, BulkCopies
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions
 from interpreters.render.tilings import PROCESSORS

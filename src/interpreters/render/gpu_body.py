@@ -30,7 +30,7 @@ class TensorMap:
 @final
 @frozen
 class BulkCopies:
-    """What a kernel needs to use Hopper's copy engine. The maps are its last arguments."""
+    """Dynamic shared memory, a cluster, and as last arguments any maps for Hopper's copy engine."""
 
     maps: tuple[TensorMap, ...]
     shared_bytes: int

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Index
 from interpreters.render import gpu_mfma, matrix_tilings
-from interpreters.render.costs import denser_axis, point_cost
+from interpreters.render.costs import LAYOUTS, denser_axis, point_cost
 from interpreters.render.gpu_body import Body, BulkCopies, TensorMap
 from interpreters.render.gpu_product import reader, used_rows
 from interpreters.render.gpu_target import GpuTarget, MatrixInstructions
@@ -19,7 +19,6 @@ from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
 from interpreters.render.unrolling import unrolled
 from interpreters.render.writer import Writer, scale_functions, template
 
-_LAYOUTS = "kk", "kx", "xk", "xx"
 _ALIGNED = 8
 """The copy engine, like the widest load, starts only at a multiple of this many elements."""
 _MOST_PLANES = 1 << 31
@@ -30,11 +29,11 @@ def variants(target: GpuTarget) -> set[str]:
     if target.matrix_instructions is MatrixInstructions.MFMA:
         return gpu_mfma.variants(target)
     sides = matrix_tilings.warp_sides(target)
-    found = {f"mma/{side}x{side}/{layout}" for side in sides for layout in _LAYOUTS}
+    found = {f"mma/{side}x{side}/{layout}" for side in sides for layout in LAYOUTS}
     if target.matrix_instructions is MatrixInstructions.WARPGROUP:
         found |= {
             f"wgmma/{tiling.name}/{layout}"
-            for layout in _LAYOUTS
+            for layout in LAYOUTS
             for tiling in matrix_tilings.for_layout(layout)
         }
     return {f"product/exact/{variant}" for variant in found}

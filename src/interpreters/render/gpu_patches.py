@@ -6,8 +6,8 @@ import math
 
 from effects.graph import DType
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, flattened
-from interpreters.render.axes import refined
+from interpreters.compiler.axes import refined
+from interpreters.compiler.index import Axis, flattened, point_count
 from interpreters.render.gpu_body import THREADS, Body, declare_axes
 from interpreters.render.run_writer import RUN, WIDEST_BYTES, RunWriter, reads_in_runs
 from interpreters.render.unrolling import unrolled
@@ -92,7 +92,7 @@ def _transposing(kernel: k.Kernel, points: int) -> k.Kernel | None:
 
 
 def _body(wide: k.Kernel, form: str) -> Body:
-    writer, points = RunWriter(wide), math.prod(axis.extent for axis in wide.axes)
+    writer, points = RunWriter(wide), point_count(wide.axes)
     writer.line(f"const idx point = block * {THREADS} + idx(threadIdx.x);")
     writer.line(f"if (point >= {points}) return;")
     declare_axes(writer, wide.axes)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from effects.graph import DType
 from effects.graph.primitives import PRODUCT_CHUNK
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis
+from interpreters.compiler.index import Axis, point_count
+from interpreters.compiler.widening import widened
 from interpreters.render.costs import denser_axis, point_cost
 from interpreters.render.gpu_body import Body, write_finishing_function
 from interpreters.render.gpu_target import GpuTarget
@@ -22,7 +21,6 @@ from interpreters.render.tilings import (
     split_rounds,
 )
 from interpreters.render.unrolling import unrolled
-from interpreters.render.widening import widened
 from interpreters.render.writer import Writer, c_type, scalar_function, scale_functions, template
 
 _MOST_STREAMED_ROWS = 4
@@ -162,7 +160,7 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
         leg, phases = relay(tiling, tiles, chunks, target.processors)
         call = template("run_relayed", phases[0], leg * PRODUCT_CHUNK) + arguments
         return body(call, variant, tiles * tiling.rows * tiling.columns, phases)
-    count = math.prod(axis.extent for axis in kernel.axes)
+    count = point_count(kernel.axes)
     rounds, together = split_rounds(chunks, count * dtype.size)
     phases = (tiles * together, -(-count // tiling.threads)) * rounds
     call = template("run_split", together) + arguments

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, Index
+from interpreters.compiler.axes import refined
+from interpreters.compiler.index import Axis, Index, point_count
 from interpreters.compiler.rowwise import GROUP
-from interpreters.render.axes import refined
 from interpreters.render.costs import first_term, rowwise_lane
 from interpreters.render.gpu_body import THREADS, Body, declare_axes
 from interpreters.render.run_writer import RUN, RunWriter, reads_in_runs
@@ -60,7 +59,7 @@ def rowwise(flat: k.Kernel, order: k.Rowwise) -> Body:
     ]
     wide, folds, row_stores = _spread(kernel, inner, (*axes, sharer), points)
 
-    writer, count = RunWriter(wide), math.prod(axis.extent for axis in axes)
+    writer, count = RunWriter(wide), point_count(axes)
     place = f"threadIdx.x / {sharers}" if spacing == 1 else f"threadIdx.x % {spacing}"
     # Threads past the end repeat the last row, since they have to take part in every fold.
     point = f"block * {THREADS // sharers} + idx({place})"
@@ -86,7 +85,7 @@ def rowwise(flat: k.Kernel, order: k.Rowwise) -> Body:
 
 def _tensors_read(kernel: k.Kernel, inner: Axis) -> set[int]:
     """The buffers that have an element for about every point, unlike a bias or a row's mean."""
-    points = inner.extent * math.prod(axis.extent for axis in kernel.axes)
+    points = inner.extent * point_count(kernel.axes)
     return {load.buffer for load in _first_loads(kernel) if GROUP * load.index.highest >= points}
 
 

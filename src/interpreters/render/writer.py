@@ -18,7 +18,7 @@ _FLOAT_OPERATORS = {
     Pointwise.MULTIPLY: "*",
     Pointwise.DIVIDE: "/",
 }
-_OPERATORS = {Pointwise.LESS: "<", Pointwise.LESS_EQUAL: "<=", Pointwise.EQUAL: "=="}
+COMPARISONS = {Pointwise.LESS: "<", Pointwise.LESS_EQUAL: "<=", Pointwise.EQUAL: "=="}
 
 
 def c_type(dtype: DType) -> str:
@@ -197,7 +197,7 @@ class Writer:
             function = f"{type(operation).__name__.lower()}<{c_type(dtype)}>"
             return f"{namespace}::{function}({operands[0]})"
         assert isinstance(operation, Pointwise), operation
-        symbol = (_FLOAT_OPERATORS if dtype.is_float else _OPERATORS).get(operation)
+        symbol = (_FLOAT_OPERATORS if dtype.is_float else COMPARISONS).get(operation)
         if symbol is not None:
             return f" {symbol} ".join(operands)
         return f"{namespace}::{function_name(operation)}({', '.join(operands)})"

@@ -19,10 +19,9 @@ _VERSIONS = (
 def free_bytes(device: Device) -> int:
     if not isinstance(device, Gpu):
         return max(0, min([1024 * _figure(Path("/proc/meminfo"), "MemAvailable:"), *_allowances()]))
-    import torch  # late, so that a run on the CPU does without it
+    from interpreters.gpu import memory  # late, so that a run on the CPU does without torch
 
-    pooled = torch.cuda.memory_reserved(device.index) - torch.cuda.memory_allocated(device.index)
-    return torch.cuda.mem_get_info(device.index)[0] + pooled
+    return memory.free_bytes(device)
 
 
 def _figure(table: Path, name: str) -> int:

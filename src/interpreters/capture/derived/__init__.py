@@ -1,6 +1,7 @@
 """ATen operations that are written in other torch operations, with no branch on the data.
 
-Their loops keep every shape fixed, so that a script's steps come out as equal graphs.
+Their loops keep every shape fixed, so that a script's steps come out as equal graphs. Only CTC
+with concatenated targets reads a length.
 """
 
 from effects.capture import Definitions

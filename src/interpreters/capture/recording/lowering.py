@@ -99,6 +99,10 @@ class Operation:
     def has_rule(self) -> bool:
         return any(name in RULES or name in COMPLEX_RULES for name in self._rule_names)
 
+    @property
+    def real_rule(self) -> Rule | None:
+        return next((RULES[name] for name in self._rule_names if name in RULES), None)
+
     def rule(self, is_complex: bool) -> Rule:
         for rules in (COMPLEX_RULES, RULES) if is_complex else (RULES,):
             for name in self._rule_names:

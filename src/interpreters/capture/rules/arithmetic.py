@@ -55,13 +55,17 @@ def floor_divide(x: Value, y: Value) -> Value:
     return ops.select(ops.equal(y, 0), x / y, whole)
 
 
+WHOLE_POWERS, ROOTS = range(-2, 5), (0.5, -0.5)
+"""These exponents have formulas of their own."""
+
+
 def power(x: Value, y: Value) -> Value:
     exponent = constant_number(y)
     if x.dtype.is_integer:
         return _integer_power(x, y)
-    if exponent in (0.5, -0.5):
+    if exponent in ROOTS:
         return ops.sqrt(x) if exponent > 0 else 1 / ops.sqrt(x)
-    if exponent is not None and exponent in range(-2, 5):
+    if exponent is not None and exponent in WHOLE_POWERS:
         return f.integer_power(x, int(exponent))
     return f.pow(x, y)
 

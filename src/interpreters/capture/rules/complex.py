@@ -18,6 +18,7 @@ from effects.layers.fourier import fourier, inverse_real
 from effects.numerics import functions as f
 from effects.numerics import philox
 from interpreters.capture.rules import arithmetic, creation, products, random, reductions
+from interpreters.capture.rules.arithmetic import WHOLE_POWERS
 from interpreters.capture.rules.rule import Call, Kind, NotSupported, number, table
 
 
@@ -79,7 +80,7 @@ def _cos(z: Complex) -> Complex:
 def _power(x: Number, y: Number) -> Number:
     z, one = Complex.of(x), ops.constant(1, x.dtype)
     exponent = constant_number(y) if isinstance(y, Value) else None
-    if exponent is not None and exponent in range(-2, 5):
+    if exponent is not None and exponent in WHOLE_POWERS:
         result = functools.reduce(Complex.__mul__, [z] * abs(int(exponent)) or [Complex.of(one)])
         return result if exponent >= 0 else _divide(one, result)
     return each_part(
@@ -114,7 +115,7 @@ def _alone(product: products.Product) -> Callable[..., Complex]:
     return lambda _, left, right: bilinear(product, left, right)
 
 
-def _normalised(call: Call, x: Number, lengths: Sequence[int], mode: int) -> Number:
+def _normalised(x: Number, lengths: Sequence[int], mode: int) -> Number:
     """ATen's modes are none, by the root of the count, and by the count."""
     count = math.prod(lengths)
     return (
@@ -122,23 +123,23 @@ def _normalised(call: Call, x: Number, lengths: Sequence[int], mode: int) -> Num
     )
 
 
-def _transform(call: Call, x: Number, axes: Sequence[int], mode: int, forward: bool) -> Number:
+def _transform(_: Call, x: Number, axes: Sequence[int], mode: int, forward: bool) -> Number:
     for axis in reversed(axes):
         x = fourier(x, axis, inverse=not forward)
-    return _normalised(call, x, [x.shape[axis] for axis in axes], mode)
+    return _normalised(x, [x.shape[axis] for axis in axes], mode)
 
 
 def _from_real(call: Call, x: Value, axes: Sequence[int], mode: int, _onesided: bool) -> Number:
     *others, last = axes
     half = each_part(lambda part: ops.narrow(part, last, 0, call.shape[last]), fourier(x, last))
     spectrum = _transform(call, half, others, 0, forward=True)
-    return _normalised(call, spectrum, [x.shape[axis] for axis in axes], mode)
+    return _normalised(spectrum, [x.shape[axis] for axis in axes], mode)
 
 
 def _to_real(call: Call, z: Complex, axes: Sequence[int], mode: int, length: int) -> Number:
     *others, last = axes
     signal = inverse_real(Complex.of(_transform(call, z, others, 0, forward=False)), last, length)
-    return _normalised(call, signal, [signal.shape[axis] for axis in axes], mode)
+    return _normalised(signal, [signal.shape[axis] for axis in axes], mode)
 
 
 def _normal(call: Call, _: object) -> Complex:
