@@ -140,7 +140,7 @@ def test_amds_products_keep_their_totals_behind_the_caches():
         code = GpuCompiler(ROCM, ROCM.flags).code(source, DEVICES["gfx942"])
         return " sc0 sc1" in inspection.amd_listing(code)
 
-    _, modules, _ = compiled("gfx942", "--case", "products-float32")
+    _, modules, _ = compiled("gfx942", "--case", "products-large")
     assert not any(map(bypasses_caches, modules))
     as_on_cuda = (each.replace("#define PARKED", "#define PARKED volatile") for each in modules)
     assert any(map(bypasses_caches, as_on_cuda))
