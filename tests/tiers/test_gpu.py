@@ -149,8 +149,14 @@ def test_only_the_compiler_runs_in_the_background(choosing, monkeypatch):
 
 
 def test_both_tiers_are_proved_unless_one_is_named(gpu):
-    assert [each.tier for each in devices.each_tier(gpu)] == ["specialised", "general"]
-    assert [each.tier for each in devices.each_tier(evolve(gpu, tier="general"))] == ["general"]
+    def tiers_opened(asked):
+        for device in devices.each_tier(asked):
+            opened = engine.open_gpu(device)
+            opened.finish()
+            yield "general" if opened._tiers else "specialised"
+
+    assert list(tiers_opened(gpu)) == ["specialised", "general"]
+    assert list(tiers_opened(evolve(gpu, tier="general"))) == ["general"]
 
 
 @pytest.mark.parametrize(("free_bytes", "is_compiled"), [(1 << 30, False), (1000, True)])

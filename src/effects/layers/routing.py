@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from typing import final
 
 from attrs import frozen
 
 from effects.graph import DType, Value, ops
 from effects.graph.primitives import Pointwise
-
-_TILE_ROWS = {1: 0.5, 4: 4, 16: 16, 32: 96, 64: math.inf}
-"""With the most choices of an average expert that each is for.
-
-A tall tile reads its expert's weights for many rows, but leaves more of them unused.
-"""
-_FOR_MATRIX_UNITS = {1: 0.5, 4: 4, 16: 16, 64: math.inf}
 
 
 def best(scores: Value, count: int) -> Value:
@@ -62,7 +53,9 @@ def dispatch(chosen: Value, is_real: Value, experts: int, *, for_matrix_units: b
     count, choices = chosen.type.count, chosen.shape[1]
     is_wanted = ops.reshape(ops.broadcast(ops.unsqueeze(is_real, -1), chosen.shape), (count,))
     expert, token = ops.reshape(chosen, (count,)), ops.iota(count) / choices
-    rows = _tile_rows(count / experts, _FOR_MATRIX_UNITS if for_matrix_units else _TILE_ROWS)
+    rows = _tile_rows(count, experts)
+    if for_matrix_units and rows == 32:
+        rows = 64  # they take no fewer at a time, and would read the weights twice
     if rows == 1:
         return Dispatch(expert, is_wanted.astype(DType.I32), ops.unsqueeze(token, -1), None)
     tiles = (count + min(experts, count) * (rows - 1)) // rows
@@ -91,5 +84,9 @@ def dispatch(chosen: Value, is_real: Value, experts: int, *, for_matrix_units: b
     )
 
 
-def _tile_rows(load: float, most_loads: Mapping[int, float]) -> int:
-    return next(rows for rows, most in most_loads.items() if load <= most)
+def _tile_rows(choices: int, experts: int) -> int:
+    """A tall tile reads its expert's weights for many rows, but leaves more of them unused."""
+    for rows, most_load in (1, 0.5), (4, 4), (16, 16), (32, 96):
+        if choices <= most_load * experts:
+            return rows
+    return 64

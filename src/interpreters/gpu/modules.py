@@ -30,9 +30,9 @@ def compile_plan(
     kernels = [_render(call.kernel, target) for call in plan.calls]
     by_definition = {kernel.definition: kernel for kernel in kernels}
     for kernel in kernels:
-        blocks = kernel.blocks
-        if blocks >= 1 << 31 or blocks * kernel.threads > compiler.vendor.most_threads:
-            reason = f"it needs {blocks * kernel.threads:,} threads, which is more than"
+        threads = kernel.blocks * kernel.threads
+        if kernel.blocks >= 1 << 31 or threads > compiler.vendor.most_threads:
+            reason = f"it needs {threads:,} threads, which is more than"
             raise Refusal(
                 InvalidInput("a tensor", f"{reason} {compiler.vendor.name} can launch at once")
             )

@@ -177,7 +177,8 @@ class Executor:
             pairs = zip(known.offsets if known else offsets, offsets, strict=True)
             fixed = tuple(old if old == new else None for old, new in pairs)
             graph = graph_of(tape.entries, fixed, outputs)
-            checks = _light_checks(graph) if tape.faults and tape.entries[_LONG_TAPE:] else None
+            is_long = len(tape.entries) > _LONG_TAPE
+            checks = _light_checks(graph) if tape.faults and is_long else None
             known = _Known(
                 graph.under(self.contract), fixed, checks and checks.under(self.contract)
             )

@@ -41,8 +41,10 @@ _PLAIN = Tensor, torch.nn.Parameter
 def install(operations: Operations, patches: Patches) -> None:
     def unfused(loop: Loop, *lists: Any, **settings: Any) -> None:
         modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
-        # A further mode would not see what is joined.
-        (functools.partial(together, loop) if modes == (1, 1) else loop)(*lists, **settings)
+        if modes == (1, 1):
+            together(loop, *lists, **settings)
+        else:  # a further mode would not see what is joined
+            loop(*lists, **settings)
 
     def together(loop: Loop, *lists: Any, **settings: Any) -> None:
         with operations.recorder.aside():

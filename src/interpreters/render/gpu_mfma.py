@@ -5,7 +5,7 @@ from __future__ import annotations
 from effects.graph import DType
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis
-from interpreters.render.costs import denser_axis
+from interpreters.render.costs import LAYOUTS, denser_axis
 from interpreters.render.gpu_body import THREADS, Body, write_finishing_function
 from interpreters.render.gpu_product import reader, used_rows
 from interpreters.render.gpu_target import GpuTarget
@@ -18,8 +18,7 @@ _WIDEST_LOAD = 8
 
 
 def variants(target: GpuTarget) -> set[str]:
-    layouts = [left + right for left in "kx" for right in "kx"]
-    return {_variant(side, layout) for side in warp_sides(target) for layout in layouts}
+    return {_variant(side, layout) for side in warp_sides(target) for layout in LAYOUTS}
 
 
 def _variant(side: int, layout: str) -> str:

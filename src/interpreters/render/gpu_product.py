@@ -27,7 +27,7 @@ _MOST_STREAMED_ROWS = 4
 _THICKNESS = 8
 """This many inner steps are read together, which is a whole word of 4-bit weights."""
 _STREAMED_CHUNK_BYTES = 32 << 10
-_BYTES_IN_FLIGHT = 256
+_BYTES_A_SLOT = 64
 # In multiply-adds for each element.
 _LOADING_ALONE, _TRANSPOSING = 9.0, 6.0
 
@@ -94,9 +94,10 @@ def _streamed(kernel: k.Kernel, order: k.Multiplied) -> Body:
     thick, copies = unrolled(kernel, {inner: _THICKNESS, column: RUN}, [order.right])
     loaded_bytes = sum(kernel.buffers[load.buffer].size for load in thick.loads_for(copies))
     blocks = batch.extent * -(-column.extent // (lanes * RUN))
-    in_flight = _BYTES_IN_FLIGHT * (2 if 2 * blocks <= PROCESSORS else 1)
-    fitting = (n for n in (8, 4) if inner.extent % (n * _THICKNESS) == 0)
-    ahead = next((n for n in fitting if n * loaded_bytes <= in_flight and n <= in_flight // 64), 2)
+    # Few blocks leave registers to spare, and have no others to hide their waits.
+    most = 8 if 2 * blocks <= PROCESSORS else 4
+    fitting = (n for n in (most, 4) if inner.extent % (n * _THICKNESS) == 0)
+    ahead = next((n for n in fitting if n * loaded_bytes <= most * _BYTES_A_SLOT), 2)
     shape = row.extent, column.extent, inner.extent
     kind = template("Streamed", c_type(dtype), "idx", *shape, lanes, together, _THICKNESS, ahead)
     left = reader(kernel, order.left, row, RUN, 1)
@@ -114,10 +115,9 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
     left_lane = denser_axis(kernel, order.left, inner, row, 8)
     right_lane = column if is_packed else denser_axis(kernel, order.right, column, inner, 8)
     layout = "".join("k" if lane == inner else "x" for lane in (left_lane, right_lane))
-    left_cost, right_cost = (
-        0 if reads_in_runs(kernel, [register], lane, RUN) else _LOADING_ALONE
-        for register, lane in ((order.left, left_lane), (order.right, right_lane))
-    )
+    sides = (order.left, left_lane), (order.right, right_lane)
+    in_runs = {(at, lane): reads_in_runs(kernel, [at], lane, RUN) for at, lane in sides}
+    left_cost, right_cost = (0 if in_runs[side] else _LOADING_ALONE for side in sides)
     right_cost += point_cost(kernel, [order.right], column) / 2.5 if is_packed else 0
     reading = Reading(left_cost, right_cost + _TRANSPOSING * (layout == "xk"))
     shape = batch.extent, row.extent, column.extent, inner.extent
@@ -129,7 +129,7 @@ def _tiled(kernel: k.Kernel, order: k.Multiplied, target: GpuTarget) -> Body:
     def operand(register: int, outer: Axis, extent: int, lane: Axis) -> tuple[str, str]:
         """Its `Panel` type, and its reader."""
         share = extent * tiling.depth // tiling.threads
-        length = RUN if share % RUN == 0 and reads_in_runs(kernel, [register], lane, RUN) else 1
+        length = RUN if share % RUN == 0 and in_runs[register, lane] else 1
         steps, across = (length, 1) if lane == inner else (1, length)
         if is_packed and register == order.right and lane != inner:
             steps = min(_THICKNESS, share // length)

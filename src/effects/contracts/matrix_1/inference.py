@@ -51,7 +51,7 @@ def packed_integers(words: Value, scales: Value, factors: Value) -> Value:
 
 
 def untraded_integers(untraded: Value, scales: Value, factors: Value) -> Value:
-    """The same from `mxfp4.traded` words, in two thirds of the work where subnormals are fast."""
+    """The same from `mxfp4.traded` words, with fewer operations, but by way of subnormals."""
     rounder = 3 * two_to(22)
     # Only a block of zeros has a step that is larger, or NaN, and it must stay zero.
     steps = _steps(scales, factors)

@@ -34,12 +34,13 @@ def products(given: Given) -> dict[str, Value]:
         rights = layouts(given, floats("right", DType.F32, (1, inner, columns)))
         used = np.zeros(batch, np.int32)
         used[[0, batch // 2, -1]] = 5, rows - 1, rows
-        for left, right in list(itertools.product(lefts, rights))[: 1 if shape == _RELAYED else 4]:
-            operands = (
-                ops.broadcast(x, (batch, *x.shape[1:])) for x in (lefts[left], rights[right])
+        pairs = [("rows", "rows")] if shape == _RELAYED else itertools.product(lefts, rights)
+        for left, right in pairs:
+            results[f"{batch} of {rows}x{inner}x{columns}, {left} by {right}"] = ops.matmul(
+                ops.broadcast(lefts[left], (batch, rows, inner)),
+                ops.broadcast(rights[right], (batch, inner, columns)),
+                given(Array.of(used)),
             )
-            name = f"{batch} of {rows}x{inner}x{columns}, {left} by {right}"
-            results[name] = ops.matmul(next(operands), next(operands), given(Array.of(used)))
     return results
 
 

@@ -86,14 +86,15 @@ SUITES: Mapping[str, Mapping[str, Case]] = {IEEE_1.name: _IEEE_1, MATRIX_1.name:
 
 LATER_CASES = frozenset(
     {
+        "attention-few-queries",
         "book",
+        "experts",
         "long-sequences",
         "narrow-division",
         "products-large",
         "streams-typed",
         "streams-windows",
     }
-    | {"attention-few-queries", "experts"}
 )
 """These joined a suite after its release. They are checked like the rest, but left out of that."""
 
