@@ -9,7 +9,7 @@ from attrs import frozen
 
 from effects.graph import DType
 from effects.graph import primitives as p
-from interpreters.bytecode.routines import Assembler, Function, NoBytecode, Routine, identity_bits
+from interpreters.bytecode.routines import Assembler, Function, NoBytecode, Routine
 from interpreters.bytecode.walks import reading_cost
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, point_count
@@ -72,7 +72,7 @@ def _folded(kernel: k.Kernel, order: k.Folded) -> Program:
     finish = Assembler(kernel, (row, block)[::step]).storing()
     return Program(
         Function(f"fold_{'columns' if by_columns else 'rows'}_{order.fold.value}", dtype),
-        (row.extent, inner.extent, identity_bits(order.fold, dtype)),
+        (row.extent, inner.extent, k.identity_bits(order.fold, dtype)),
         [term, finish],
         block.extent * (-(-row.extent // STRIP) if by_columns else row.extent),
         row.extent * (inner.extent * (term.operations + 1) + block.extent * finish.operations),

@@ -14,7 +14,6 @@ from attrs import frozen
 from effects.graph import DType
 from effects.graph import primitives as p
 from effects.graph.primitives import Pointwise
-from effects.graph.value import constant
 from interpreters.bytecode.walks import linear_part, straightened
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Clamped, Computed, Index, Quotient, Remainder
@@ -99,7 +98,7 @@ class Assembler:
 
     def scanning(self, order: k.Running) -> Routine:
         term, dtype = self.value(order.term), self._kernel.instructions[order.term].dtype
-        start = self.constant(dtype, identity_bits(order.fold, dtype))
+        start = self.constant(dtype, k.identity_bits(order.fold, dtype))
         running, scanned = Register(dtype, True), Register(dtype, False)
         self._prologue.append(Step(Function("copy", dtype.unsigned), running, (start,)))
         function = Function(f"scan_{order.fold.value}", dtype)
@@ -320,9 +319,3 @@ class Assembler:
         if going:
             self._body[leave] = self._body[leave]._replace(numbers=(len(self._body) - leave,))
         self._open, self._held, self._turns = outside
-
-
-def identity_bits(fold: Pointwise, dtype: DType) -> int:
-    number = constant(p.identity(fold, dtype), dtype).primitive
-    assert isinstance(number, p.Constant)
-    return number.bits

@@ -17,7 +17,7 @@ from effects.layers.complex import packed
 from interpreters.capture.closures import restoring_other_modules
 from interpreters.capture.gradients import gradients_of
 from interpreters.capture.interface import ARGUMENT_LEAVES, Slot, TorchInterface, argument_type
-from interpreters.capture.modules import TracedModule, convert_in_place
+from interpreters.capture.modules import TracedModule, convert_in_place, module_of
 from interpreters.capture.python_state import repeatability
 from interpreters.capture.python_state.later_calls import FirstCall
 from interpreters.capture.python_state.traces import Trace
@@ -68,7 +68,9 @@ class _Tracer:
         self._effect = effect
         self._types = types
         self._recorder = recorder
-        self._module = TracedModule(_owner(effect.function), self._recorder, types)
+        owner = module_of(effect.function)
+        owner = torch.nn.Module() if owner is None else owner
+        self._module = TracedModule(owner, self._recorder, types)
         self._function = _on_copy(effect.function, self._module.copy)
         if effect.through is not None:
             self._function = functools.partial(effect.through, self._function)
@@ -204,12 +206,6 @@ class _Tracer:
             return self._trace(is_later=True), bool(recorder.refused)
         finally:
             self._end_call()
-
-
-def _owner(function: object) -> torch.nn.Module:
-    """The module that `function` is, or is a method of; failing that, an empty one."""
-    owner = getattr(function, "__self__", function)
-    return owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
 
 
 def _on_copy(function: Callable[..., object], copy: torch.nn.Module) -> Callable[..., object]:

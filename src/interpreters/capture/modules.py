@@ -20,6 +20,12 @@ from interpreters.capture.recording.structure import Replacement
 from interpreters.refusal import Refusal
 
 
+def module_of(function: object) -> torch.nn.Module | None:
+    """The module that `function` is, or is a method of."""
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, torch.nn.Module) else None
+
+
 @final
 class TracedModule:
     """A tensor that has several names is one input, under the first."""

@@ -14,6 +14,8 @@ from attrs import frozen
 
 MOST_COPIES = 256
 """Of one position in an index, by the count of `copies_in`. Models stay far below it."""
+INT32_REACH = (1 << 31) - (1 << 12)
+"""A GPU counts in 32 bits below this, which leaves room for a tile that overhangs the end."""
 
 
 @final

@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from effects.graph import DType
 from effects.graph import primitives as p
+from effects.graph.value import constant
 from interpreters.compiler.index import Axis, Computed, Index
 
 
@@ -365,3 +366,9 @@ def moved_index(index: Index, axes: Mapping[Axis, Index], numbers: Mapping[int, 
 
 def _axes_of(index: Index) -> set[Source]:
     return {leaf for leaf in index.leaves if isinstance(leaf, Axis)}
+
+
+def identity_bits(fold: p.Pointwise, dtype: DType) -> int:
+    number = constant(p.identity(fold, dtype), dtype).primitive
+    assert isinstance(number, p.Constant)
+    return number.bits

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from effects.graph import DType
 from interpreters.bytecode.routines import LEAVE, REPEAT, Function, NoBytecode, Register, Step
+from interpreters.compiler.index import INT32_REACH
 from interpreters.gpu.general_kernels import END, INTERPRETER, INTERPRETER_THREADS, opcode
-
-REACH = (1 << 31) - (1 << 12)
-"""Points and places are words, and stay below this."""
 
 BARRIER, GO_TO_RESULTS, GO_TO_TERMS, NEXT_TERMS, HAS_TERM = (
     Function(name, DType.I32)
@@ -62,14 +60,14 @@ def with_walk(words: list[int], numbers: Sequence[int]) -> int:
         words += (offset, stride, depth, 0) if is_first else (*divisor(below), stride - covered, 0)
         below, covered = below * extent, extent * stride
         reach += (extent - 1) * max(stride, 0)
-    if max(below, reach) >= REACH:
+    if max(below, reach) >= INT32_REACH:
         raise NoBytecode
     return start
 
 
 def assembled(prologue: Sequence[Step], body: Sequence[Step], trees: Trees) -> Pass:
     """What the prologue makes is the same for all points, so a block keeps it once."""
-    if trees.total >= REACH:
+    if trees.total >= INT32_REACH:
         raise NoBytecode
     fields, constants, steps = dict[Register | None, int]({None: 0}), list[int](), []
     for step in prologue:

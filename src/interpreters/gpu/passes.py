@@ -17,11 +17,10 @@ from interpreters.bytecode.routines import (
     Routine,
     Step,
     held_as,
-    identity_bits,
 )
 from interpreters.bytecode.walks import linear_part, reading_cost, straightened
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, Index, flattened, point_count
+from interpreters.compiler.index import INT32_REACH, Axis, Index, flattened, point_count
 from interpreters.gpu import assembly as a
 from interpreters.gpu.assembly import Pass, Trees
 from interpreters.gpu.general_kernels import MOST_BUFFERS, TILE
@@ -111,7 +110,7 @@ class Passes:
         assert term.result is not None
         value, dtype = term.result, self._combined_type()
         total, function = finish.given or Register(dtype, False), Function(fold.value, dtype)
-        identity, bits = Register(dtype, True), identity_bits(fold, dtype)
+        identity, bits = Register(dtype, True), k.identity_bits(fold, dtype)
         prologue = [Step(Function("constant", dtype), identity, (), (bits,))]
         body = list(term.body)
         if length % (span if length > span else trees.lanes):
@@ -139,7 +138,7 @@ class Passes:
     def _over_trees(
         self, prologue: Sequence[Step], body: Sequence[Step], trees: Trees, rounds: int, each: float
     ) -> None:
-        if (terms := trees.total * trees.lanes * rounds) >= a.REACH:
+        if (terms := trees.total * trees.lanes * rounds) >= INT32_REACH:
             raise NoBytecode
         self.launches.append(a.assembled(prologue, body, trees))
         self.operations += terms * each
@@ -157,7 +156,7 @@ class Passes:
         if order.increment is not None:
             self._each(points, routine)
             return
-        if store.index.highest >= a.REACH:
+        if store.index.highest >= INT32_REACH:
             raise NoBytecode
         *body, (function, _, (update, at, wanted), _) = routine.body
         dropped, place = Register(DType.I32, True), Register(DType.I32, False)
@@ -197,7 +196,7 @@ class Passes:
         chunks, tiles = -(-inner.extent // chunk), batch.extent * down.extent * across.extent
         fits = 2 * chunks * count * dtype.size <= MOST_WORKSPACE_BYTES
         part = Axis("part", chunks if tiles < _FEW_TILES and fits and not scales else 1)
-        if max(count * part.extent, inner.extent) >= a.REACH:
+        if max(count * part.extent, inner.extent) >= INT32_REACH:
             raise NoBytecode
         (store, *others), whole = kernel.stores, flattened(kernel.axes)
         is_bare = isinstance(kernel.instructions[store.register].operation, k.Combined)
@@ -240,7 +239,7 @@ class Passes:
             buffer, index = self._piece(point_count(own), dtype), flattened(own)
             stored = _stored(routine.result, buffer, held_as(dtype))
             self._each(point_count(own), routine, [*routine.body, stored])
-        if index.highest >= a.REACH:
+        if index.highest >= INT32_REACH:
             raise NoBytecode
         stride, walk = dict(index.terms).get(inner, 0), linear_part(index, axes[:-1])
         is_along = inner.extent > 1 and (outer.extent == 1 or abs(stride) < abs(walk.levels[0][1]))

@@ -11,19 +11,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 import torch
-from attrs import define, frozen
+from attrs import frozen
 from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
 
-from effects.graph import DType, Graph, Shape, TensorType, Value, ops
+from effects.graph import DType, Graph, Shape, Value, ops
 from effects.layers.complex import Complex, Number, packed, partwise
 from effects.numerics.philox import Key
-from interpreters.capture.recording.conversion import is_representable, part_type
+from interpreters.capture.recording.calls import TensorCall
+from interpreters.capture.recording.conversion import is_representable
 from interpreters.capture.recording.data_dependence import SHAPE_DEPENDS_ON_DATA, constant_elements
 from interpreters.capture.recording.lowering import Operation, fitted, involves_complex, lowered
 from interpreters.capture.recording.result_shapes import bound_shape_cache, stand_in_results
 from interpreters.capture.recording.structure import map_arguments, tensors_in
-from interpreters.capture.rules.rule import NotSupported, Varying, arithmetic_type
+from interpreters.capture.rules.rule import NotSupported, Varying
 from interpreters.lazy.geometry import Geometry
 
 _FILLS = "fill", "zero"
@@ -194,7 +195,7 @@ def fragment_of(
     if any(each.numel() for each in tensors_in(results)):
         rule = operation.rule(involves_complex(arguments, results))
         numbers = {n: Varying(at, isinstance(arguments[n], float)) for at, n in enumerate(varying)}
-        call = _Call(builder, arguments, results, positions)
+        call = _FragmentCall(arguments, results, builder, positions)
         values = lowered(operation, rule, call, arguments, results, call.read, numbers)
     else:
         values = [None if x is None else fitted(ops.constant(0, DType.U8), x) for x in results]
@@ -214,32 +215,10 @@ def fragment_of(
 
 
 @final
-@define
-class _Call:
+@frozen(eq=False)
+class _FragmentCall(TensorCall):
     builder: Builder
-    arguments: dict[str, Any]
-    tensors: list[torch.Tensor | None]
     positions: Mapping[int, int]
-
-    @property
-    def results(self) -> Sequence[TensorType | None]:
-        return [None if tensor is None else part_type(tensor) for tensor in self.tensors]
-
-    @property
-    def shape(self) -> Shape:
-        return self._first.shape
-
-    @property
-    def dtype(self) -> DType:
-        return arithmetic_type(self._first.dtype)
-
-    @property
-    def stored(self) -> DType:
-        return self._first.dtype
-
-    @property
-    def _first(self) -> TensorType:
-        return next(each for each in self.results if each is not None)
 
     def read(self, tensor: torch.Tensor) -> Number:
         return self.builder.read(self.positions[id(tensor)])
@@ -250,6 +229,5 @@ class _Call:
     def require(self, holds: Value, otherwise: str) -> None:
         self.builder.require(holds, otherwise)
 
-    def update(self, name: str, value: Value) -> None:
-        tensor = self.arguments[name]
-        self.builder.write(self.positions[id(tensor)], fitted(value, tensor))
+    def write(self, tensor: torch.Tensor, elements: Number) -> None:
+        self.builder.write(self.positions[id(tensor)], elements)

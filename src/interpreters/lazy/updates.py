@@ -131,7 +131,7 @@ def _is_plain(row: Sequence[Any]) -> bool:
     return are_apart and first.dtype.is_floating_point and first.numel() > 0
 
 
-class _Call(NamedTuple):
+class _Rehearsed(NamedTuple):
     func: OpOverload
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -156,7 +156,7 @@ class _Rehearsal(TorchDispatchMode):
             self._stand_ins = [each.new_empty(2) for each in row]
             self._count = None if count is None else count.clone()
         self._counts = False
-        self._calls: list[_Call] = []
+        self._calls: list[_Rehearsed] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -194,7 +194,7 @@ class _Rehearsal(TorchDispatchMode):
         if not all(id(each) in positions for each in arguments.tensors):
             raise _CannotJoin
         operands = tuple(positions[id(each)] for each in arguments.tensors)
-        self._calls.append(_Call(func, args, kwargs, arguments, operands))
+        self._calls.append(_Rehearsed(func, args, kwargs, arguments, operands))
         if func._schema.is_mutable:
             return kwargs.get("out", args[0])
         with torch._C._DisableTorchDispatch():

@@ -8,7 +8,7 @@ from typing import assert_never, final
 from attrs import frozen
 
 from interpreters.compiler import kernel as k
-from interpreters.compiler.index import Axis, Clamped, Quotient, Remainder, point_count
+from interpreters.compiler.index import INT32_REACH, Axis, Clamped, Quotient, Remainder, point_count
 from interpreters.render import (
     gpu_attention,
     gpu_few_rows,
@@ -132,7 +132,7 @@ def render(kernel: k.Kernel, target: GpuTarget) -> GpuKernel:
     reach = max(4 * body.blocks * body.threads, _reach(kernel))
     definition = (
         f'extern "C" __global__ void {attributes} NAME({", ".join(parameters)}) {{\n'
-        f"typedef {'i32' if reach < (1 << 31) - (1 << 12) else 'i64'} idx;\n"
+        f"typedef {'i32' if reach < INT32_REACH else 'i64'} idx;\n"
         f"const idx block = blockIdx.x;\n{body.text}\n}}\n"
     )
     launch = body.blocks, body.threads, body.partial_bytes, body.phases

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from effects.graph import DType
 from effects.graph import primitives as p
 from effects.graph.primitives import Pointwise
-from effects.graph.value import constant
 from interpreters.compiler import kernel as k
 from interpreters.compiler.index import Axis, Clamped, Computed, Index, Quotient, Remainder
 
@@ -38,9 +37,7 @@ def literal(number: p.Constant) -> str:
 
 
 def identity_literal(fold: Pointwise, dtype: DType) -> str:
-    number = constant(p.identity(fold, dtype), dtype).primitive
-    assert isinstance(number, p.Constant)
-    return literal(number)
+    return literal(p.Constant(dtype, k.identity_bits(fold, dtype)))
 
 
 def function_name(operation: Pointwise) -> str:

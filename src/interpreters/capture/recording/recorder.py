@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, final
 
 import torch
@@ -27,6 +27,7 @@ from interpreters.capture.derived import DERIVED
 from interpreters.capture.recording import data_dependence
 from interpreters.capture.recording.aliases import Alias, Lens, geometry_of, viewing
 from interpreters.capture.recording.ambient import DefaultType, next_stream
+from interpreters.capture.recording.calls import TensorCall
 from interpreters.capture.recording.conversion import array_of, is_representable, part_type
 from interpreters.capture.recording.inputs import Inputs
 from interpreters.capture.recording.locations import Locations
@@ -34,7 +35,7 @@ from interpreters.capture.recording.lowering import Operation, fitted, involves_
 from interpreters.capture.recording.origins import Origins
 from interpreters.capture.recording.repeated_shapes import RepeatedShapes
 from interpreters.capture.recording.structure import map_arguments, tensors_in
-from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule, arithmetic_type
+from interpreters.capture.rules.rule import Kind, NotSupported, Piece, Rule
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _DEVICE, _EMPTY = torch.ops.prim.device.default, torch.ops.aten.empty.memory_format
@@ -225,7 +226,7 @@ class Recorder(TorchDispatchMode):
             raise Abandoned
         if not tensors and not func._schema.is_mutable:
             return returned  # a question about shapes or types
-        call = _Call(self, name, arguments, results)
+        call = _TracedCall(arguments, results, self, name)
         try:
             if arguments.get("generator") is not None:
                 raise NotSupported("it has a generator of its own: leave it out, and give a seed")
@@ -246,8 +247,8 @@ class Recorder(TorchDispatchMode):
             self.origins.note(name, self.locations.current(), map(packed, made))
         return returned
 
-    def _lower(self, operation: Operation, call: _Call, shapes: Mapping[int, object]) -> None:
-        arguments, results = call.arguments, call.tensors
+    def _lower(self, operation: Operation, call: _TracedCall, shapes: Mapping[int, object]) -> None:
+        arguments, results = call.arguments, call.returned
         if operation.name == "as_strided":
             (result,) = tensors_in(results)
             self._bind(result, self._alias(arguments["self"]).strided(geometry_of(result)))
@@ -270,19 +271,19 @@ class Recorder(TorchDispatchMode):
             else:
                 self._bind(tensor, Alias.fresh(tensor, value))
 
-    def _view(self, operation: Operation, rule: Rule, call: _Call) -> None:
+    def _view(self, operation: Operation, rule: Rule, call: _TracedCall) -> None:
         source, *settings = (call.arguments[each.name] for each in operation.parameters)
         parent = self._alias(source)
         if rule.kind is Kind.REINTERPRET:
             forward, back = rule.function(parent.read(), *settings)
             lens = Lens(forward, lambda _, new: back(new))
-            self._bind(tensors_in(call.tensors)[0], parent.view(lens, forward(parent.read())))
+            self._bind(tensors_in(call.returned)[0], parent.view(lens, forward(parent.read())))
             return
 
         def view_number(position: int, shape: Shape) -> Callable[[Value], Value]:
             return lambda x: rule.function(Piece(position, shape), x, *settings)
 
-        for position, tensor in enumerate(tensors_in(call.tensors)):
+        for position, tensor in enumerate(tensors_in(call.returned)):
             lens = viewing(view_number(position, tuple(tensor.shape)))
             self._bind(tensor, parent.view(lens, lens.get(parent.read()), geometry_of(tensor)))
 
@@ -316,27 +317,9 @@ class Recorder(TorchDispatchMode):
 
 @final
 @frozen(eq=False)
-class _Call:
+class _TracedCall(TensorCall):
     recorder: Recorder
     name: str
-    arguments: dict[str, Any]
-    tensors: list[torch.Tensor | None]
-
-    @property
-    def results(self) -> Sequence[TensorType | None]:
-        return [None if tensor is None else part_type(tensor) for tensor in self.tensors]
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(tensors_in(self.tensors)[0].shape)
-
-    @property
-    def dtype(self) -> DType:
-        return arithmetic_type(self.stored)
-
-    @property
-    def stored(self) -> DType:
-        return part_type(tensors_in(self.tensors)[0]).dtype
 
     def key(self) -> Key:
         return self.recorder.key()
@@ -344,9 +327,8 @@ class _Call:
     def require(self, holds: Value, otherwise: str) -> None:
         self.recorder.require(self.name, holds, otherwise)
 
-    def update(self, name: str, value: Value) -> None:
-        tensor = self.arguments[name]
-        self.recorder._write(tensor, fitted(value, tensor))
+    def write(self, tensor: torch.Tensor, elements: Number) -> None:
+        self.recorder._write(tensor, elements)
 
 
 def _elements(real: torch.Tensor, name: str) -> Array:

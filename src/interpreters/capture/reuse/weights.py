@@ -18,6 +18,7 @@ from effects.devices import Placement
 from effects.errors import InvalidInput
 from effects.graph import TensorType
 from interpreters.capture.interface import argument_array, argument_type
+from interpreters.capture.modules import module_of
 from interpreters.capture.recording.conversion import array_of, gpu_array_of, gpu_of, source_of
 from interpreters.refusal import Refusal
 
@@ -97,11 +98,6 @@ def _array(leaf: object, name: str, home: Placement) -> Array | GpuArray:
     return gpu_array_of(leaf, gpu, name) if gpu and gpu == home else array_of(leaf, name)
 
 
-def _module_of(function: object) -> torch.nn.Module | None:
-    owner = getattr(function, "__self__", function)
-    return owner if isinstance(owner, torch.nn.Module) else None
-
-
 def _keys_by_tensor(module: torch.nn.Module) -> dict[torch.Tensor, list[str]]:
     """The module's own tensors in its `state_dict`. A tied one has several keys."""
     own = {*module.parameters(), *module.buffers()}
@@ -117,20 +113,20 @@ def tensor_behind(function: object, name: str, elements: Array) -> torch.Tensor 
     kind, _, path = name.partition("/")
     if kind == "constant":
         return source_of(elements)
-    tensor: torch.Tensor = operator.attrgetter(path)(_module_of(function))
+    tensor: torch.Tensor = operator.attrgetter(path)(module_of(function))
     return tensor
 
 
 def saved_tensors(function: object) -> dict[str, torch.Tensor]:
     """Those of the module that `function` is, or is a method of, under their names as inputs."""
-    module = _module_of(function)
+    module = module_of(function)
     keys = {} if module is None else _keys_by_tensor(module)
     return {f"weight/{first}": tensor for tensor, (first, *_) in keys.items()}
 
 
 def replacements(function: object, given: object, home: Placement) -> dict[str, Array | GpuArray]:
     """A `state_dict` under the names of `saved_tensors`. A tied tensor needs one of its keys."""
-    module = _module_of(function)
+    module = module_of(function)
     if module is None:
         raise _refusal("only a compiled module, or a method of one, has a state_dict")
     if not isinstance(given, Mapping):

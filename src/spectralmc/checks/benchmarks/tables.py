@@ -51,7 +51,7 @@ def cells(row: Result, limits: Limits | None) -> list[str]:
     return [
         *(row.name, measured.peer_name, _timing(measured.ours), _timing(measured.peer)),
         _number(measured.speed, ".2f"),
-        ", ".join(filter(None, [_number(targets.speed, "g"), longest])),
+        ", ".join(filter(None, [_number(targets.speed, ".4g"), longest])),
         _number(_share(measured, limits), ".0%"),
         *(size(each) if each else "" for each in (measured.our_bytes, measured.peer_bytes)),
         _number(measured.memory, ".2f"),
