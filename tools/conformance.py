@@ -40,7 +40,7 @@ TOLERANCES = {
 SLACK = 4
 """In an ill-conditioned case we may be this many times as far from a float64 run as PyTorch is."""
 # PyTorch leaves open which of equal elements these pick, so we compare the elements picked.
-TIE_BREAKING = {"topk", "kthvalue", "median", "nanmedian", "msort"}
+TIE_BREAKING = {"topk", "kthvalue", "median", "nanmedian", "mode", "msort"}
 
 
 @define
@@ -95,7 +95,7 @@ def with_gradients(op, sample):
 
 
 def _picked(op, x, args, kwargs, index):
-    position = 0 if "median" in op.name else 1
+    position = 0 if op.name in ("median", "nanmedian", "mode") else 1
     axis = args[position] if len(args) > position else kwargs.get("dim", -1)
     index = index if index.ndim == x.ndim else index.unsqueeze(axis)
     return torch.arange(x.numel()).reshape(x.shape).gather(axis, index).flatten()

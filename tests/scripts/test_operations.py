@@ -101,3 +101,47 @@ def test_a_case_that_a_derived_operation_lacks_is_refused_by_name():
     assert failure_of(smc.call(third, torch.ones(2))).operations[0].operation == "aten.polygamma"
     with smc.exact(smc.Reference()), pytest.raises(smc.Failed, match=r"aten\.polygamma.*orders"):
         third(torch.ones(2))
+
+
+@pytest.mark.parametrize("factorised", [torch.linalg.cholesky, torch.linalg.inv])
+def test_a_script_catches_a_singular_matrix_where_pytorch_raises(factorised):
+    with smc.exact(smc.Reference()):
+        singular = torch.full((3, 3), 0.5) * 2
+        with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+            factorised(singular)
+        found = factorised(singular + torch.eye(3))
+    torch.testing.assert_close(found, factorised(singular + torch.eye(3)))
+    assert "singular" in str(failure_of(smc.call(factorised, singular)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [torch.linalg.det, lambda x: x.slogdet()[1], lambda x: torch.linalg.solve(x, x.mT * 2 + 1)],
+    ids=["det", "slogdet", "solve"],
+)
+@pytest.mark.parametrize("turned", [False, True])
+def test_gradients_through_lu_are_right_for_either_layout(function, turned):
+    matrices = numbers(2, 4, 4) + torch.eye(4).roll(1, 0)
+    laid_out = with_gradients(lambda x: function(x.mT if turned else x))
+    torch.testing.assert_close(both_ways(laid_out, matrices), laid_out(matrices))
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("extents", [(4, 5), (2, 3, 4)])
+def test_a_spatial_transformer_agrees_with_pytorch(extents, padding, corners):
+    @with_gradients
+    def warped(image, theta):
+        grid = nn.functional.affine_grid(theta, image.shape, align_corners=corners)
+        return nn.functional.grid_sample(image, grid, "bilinear", padding, corners)
+
+    arguments = numbers(2, 3, *extents), numbers(2, len(extents), len(extents) + 1)
+    torch.testing.assert_close(both_ways(warped, *arguments), warped(*arguments))
+
+
+def test_renorm_in_place_and_a_modes_gradient():
+    @with_gradients
+    def function(x):
+        return x.clone().renorm_(2, 0, 0.5), x.round().mode(0).values, x.mode().values
+
+    torch.testing.assert_close(both_ways(function, numbers(5, 4)), function(numbers(5, 4)))

@@ -14,6 +14,7 @@ from effects.capture import Definitions
 from interpreters.capture.recording.data_dependence import check_mask, is_mask, masked_put
 
 aten = torch.ops.aten
+_LinAlgError = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
 BY_STOCK = "nonzero", "unique_consecutive", "unique_dim_consecutive"
 """They only compare and copy, in order, so PyTorch does them once the host has their operand."""
@@ -67,7 +68,14 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> T
     return weights.new_zeros(bins).index_add_(0, x.long(), weights)
 
 
+def _check_factors(failed: Tensor, name: str, *, is_matrix: bool = True) -> None:
+    """It waits for the device, as PyTorch does, since scripts catch this error and try again."""
+    if not (failed == 0).all():
+        raise _LinAlgError(f"{name}: a matrix is singular or not positive-definite")
+
+
 DEFINITIONS: Definitions = {
+    aten._linalg_check_errors.default: _check_factors,
     aten.equal.default: _equal,
     aten.allclose.default: lambda *given, **named: bool(torch.isclose(*given, **named).all()),
     aten.masked_select.default: _masked_select,
@@ -75,6 +83,7 @@ DEFINITIONS: Definitions = {
     aten._unique.default: lambda *given, **named: _unique(*given, **named)[:2],
     aten.unique_dim.default: _unique_along,
     aten.bincount.default: _bincount,
+    aten._convolution.default: lambda *given: aten.convolution(*given[:9]),
     aten._lazy_clone.default: torch.clone,
 }
 
@@ -104,10 +113,18 @@ def _by_positions(
     return func(x, positions, *rest, **named)
 
 
+def _traced_convolution(_: OpOverload, *given: Any) -> Any:
+    """`torch.jit.trace` records no `convolution`, but only the operation that ATen makes of it."""
+    tracer: Any = torch._C._parse_dispatch_key("Tracer")
+    with torch._C._SetExcludeDispatchKeyGuard(tracer, False):
+        return aten._convolution(*given, False, False, True, True)
+
+
 _MASKED = Rewrite(lambda given, _: any(map(is_mask, given[1])), _by_positions)
 
 SOMETIMES = {
     **dict.fromkeys(("index", "index_put", "_index_put_impl"), _MASKED),
+    "convolution": Rewrite(lambda *_: torch._C._is_tracing(), _traced_convolution),
     "repeat_interleave": Rewrite(
         lambda _, named: named.get("output_size") is None,
         lambda func, repeats, **_: func(repeats, output_size=int(repeats.sum())),

@@ -7,18 +7,24 @@ with concatenated targets reads a length.
 from effects.capture import Definitions
 from interpreters.capture.derived import (
     alignment,
+    elimination,
     experts,
     factorisations,
     special,
     statistics,
     variates,
+    vectors,
+    warping,
 )
 
 DERIVED: Definitions = {
     **alignment.DEFINITIONS,
+    **elimination.DEFINITIONS,
     **experts.DEFINITIONS,
     **factorisations.DEFINITIONS,
     **special.DEFINITIONS,
     **statistics.DEFINITIONS,
     **variates.DEFINITIONS,
+    **vectors.DEFINITIONS,
+    **warping.DEFINITIONS,
 }

@@ -14,14 +14,14 @@ from interpreters.capture.rules.rule import NotSupported
 aten = torch.ops.aten
 
 
-def _require_real(name: str, x: Tensor) -> None:
+def require_real(name: str, x: Tensor) -> None:
     if x.dtype not in (torch.float32, torch.float64) or x.ndim < 2:
         received = f"{x.dtype}{list(x.shape)}"
         raise NotSupported(f"{name} takes float32 or float64 matrices, not {received}")
 
 
-def _require_square(name: str, x: Tensor) -> None:
-    _require_real(name, x)
+def require_square(name: str, x: Tensor) -> None:
+    require_real(name, x)
     if x.size(-1) != x.size(-2):
         raise RuntimeError(f"{name} takes square matrices, not {list(x.shape)}")
 
@@ -32,7 +32,7 @@ def _reflected(x: Tensor, direction: Tensor, weight: Tensor) -> Tensor:
 
 def _qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """By Householder's reflections, with LAPACK's signs."""
-    _require_real("qr", x)
+    require_real("qr", x)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr has no mode {mode!r}")
     height, rank = x.size(-2), min(x.shape[-2:])
@@ -60,7 +60,7 @@ def _qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 def _cholesky(
     x: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
-    _require_square("cholesky", x)
+    require_square("cholesky", x)
     rest = x.mT if upper else x
     positions, factor = torch.arange(x.size(-1)), torch.zeros(x.shape, dtype=x.dtype)
     failed = torch.zeros(x.shape[:-2], dtype=torch.int64)
@@ -72,7 +72,7 @@ def _cholesky(
         factor = factor.where(positions != at, column[..., None])
         rest = rest - column[..., None] * column[..., None, :]
     if check_errors:
-        _check(failed, "cholesky")
+        aten._linalg_check_errors(failed, "cholesky", is_matrix=x.ndim == 2)
     return factor.mT.contiguous() if upper else factor, failed.int()
 
 
@@ -82,12 +82,12 @@ def _check(failed: Tensor, name: str, *, is_matrix: bool = True) -> None:
     )
 
 
-def _solve_triangular(
+def solve_triangular(
     matrix: Tensor, x: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    _require_square("solve_triangular", matrix)
+    require_square("solve_triangular", matrix)
     if not left:
-        turned = _solve_triangular(matrix.mT, x.mT, upper=not upper, unitriangular=unitriangular)
+        turned = solve_triangular(matrix.mT, x.mT, upper=not upper, unitriangular=unitriangular)
         return turned.mT.contiguous()
     size = matrix.size(-1)
     if x.ndim < 2 or x.size(-2) != size or x.dtype is not matrix.dtype:
@@ -106,13 +106,19 @@ def _solve_triangular(
 
 def _cholesky_solve(x: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     lower = factor.mT if upper else factor
-    return _solve_triangular(lower.mT, _solve_triangular(lower, x, upper=False), upper=True)
+    return solve_triangular(lower.mT, solve_triangular(lower, x, upper=False), upper=True)
+
+
+def _cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
+    require_square("cholesky_inverse", factor)
+    return _cholesky_solve(torch.eye(factor.size(-1), dtype=factor.dtype), factor, upper)
 
 
 DEFINITIONS: Definitions = {
     aten.linalg_qr.default: _qr,
     aten.linalg_cholesky_ex.default: _cholesky,
     aten._linalg_check_errors.default: _check,
-    aten.linalg_solve_triangular.default: _solve_triangular,
+    aten.linalg_solve_triangular.default: solve_triangular,
     aten.cholesky_solve.default: _cholesky_solve,
+    aten.cholesky_inverse.default: _cholesky_inverse,
 }

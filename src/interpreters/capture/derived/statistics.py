@@ -1,4 +1,4 @@
-"""Histograms, and the distances between two sets of points."""
+"""Histograms and modes."""
 
 from __future__ import annotations
 
@@ -30,37 +30,16 @@ def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Te
     return places.new_zeros(bins).index_add_(0, places, inside.long()).to(x.dtype)
 
 
-def _gaps(left: Tensor, right: Tensor) -> Tensor:
-    return left.unsqueeze(-2) - right.unsqueeze(-3)
+def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The least of the commonest values, and its last place."""
+    if not x.ndim:
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
+    ascending, order = x.movedim(dim, -1).sort(stable=True)
+    places = torch.arange(x.size(dim))
+    starts = places.where(ascending != ascending.roll(1, -1), 0).cummax(-1).values
+    last = (places - starts).argmax(-1, keepdim=True)
+    values, indices = (each.gather(-1, last).movedim(-1, dim) for each in (ascending, order))
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-def _distances(left: Tensor, right: Tensor, p: float, _compute_mode: int | None = None) -> Tensor:
-    """Always from the differences, which do not cancel as the squares of a product do."""
-    if p < 0 or left.size(-1) != right.size(-1):
-        raise RuntimeError(
-            f"cdist cannot compare {list(left.shape)} with {list(right.shape)} by {p}"
-        )
-    gaps = _gaps(left, right)
-    norms: Tensor = torch.linalg.vector_norm(gaps, p, -1) if left.size(-1) else gaps.sum(-1)
-    return norms
-
-
-def _distances_backward(
-    gradient: Tensor, left: Tensor, right: Tensor, p: float, distances: Tensor
-) -> Tensor:
-    gaps, distances = _gaps(left, right), distances.unsqueeze(-1)
-    if p == 0:
-        slopes = torch.zeros_like(gaps)
-    elif p == math.inf:
-        slopes = gaps.sign() * (gaps.abs() == distances)
-    else:
-        slopes = (gaps.sign() * (gaps.abs() / distances) ** (p - 1)).where(gaps != 0, 0)
-    return (gradient.unsqueeze(-1) * slopes).sum(-2)
-
-
-DEFINITIONS: Definitions = {
-    aten.histc.default: _histogram,
-    aten._cdist_forward.default: _distances,
-    aten._euclidean_dist.default: lambda left, right: _distances(left, right, 2),
-    aten._cdist_backward.default: _distances_backward,
-}
+DEFINITIONS: Definitions = {aten.histc.default: _histogram, aten.mode.default: _mode}
