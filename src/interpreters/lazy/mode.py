@@ -28,7 +28,7 @@ from effects.program import Action, fail
 from effects.script_events import Event
 from interpreters.capture.initialisers import truncated_normal
 from interpreters.capture.recording.ambient import without_mkldnn
-from interpreters.lazy import gpu_names, raw_memory, signals, updates
+from interpreters.lazy import exports, gpu_names, raw_memory, signals, updates
 from interpreters.lazy.data_parallel import Reducers
 from interpreters.lazy.dispatch import OperationMode, Operations
 from interpreters.lazy.executor import Run
@@ -107,6 +107,7 @@ class LazyMode:
             patches = Patches(recorder, undo)
             raw_memory.install(recorder, patches)
             gpu_names.install(recorder, patches)
+            exports.install(recorder, patches, self.suspending)
             if not self._taught:
                 updates.install(self._operations, patches)
             self._reducers.install(patches)
@@ -127,7 +128,7 @@ class LazyMode:
                 raise
 
     def suspending(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        """For a program of SpectralMC's own, which is exact already, and reads memory directly."""
+        """For code that reads memory directly, and is exact already or computes nothing."""
         recorder = self.recorder
         with recorder.aside():
             recorder.executor.release_all()
