@@ -145,3 +145,12 @@ def test_renorm_in_place_and_a_modes_gradient():
         return x.clone().renorm_(2, 0, 0.5), x.round().mode(0).values, x.mode().values
 
     torch.testing.assert_close(both_ways(function, numbers(5, 4)), function(numbers(5, 4)))
+
+
+@pytest.mark.parametrize("key", [torch.ops.aten.linalg_cross, torch.ops.aten.linalg_cross.default])
+def test_a_users_definition_comes_before_ours(key):
+    taught, x = {key: lambda left, right, **_: left + right}, torch.ones(3)
+    with smc.exact(smc.Reference(), definitions=taught):
+        assert torch.linalg.cross(x, x).tolist() == [2, 2, 2]
+    called = smc.call(lambda x: torch.linalg.cross(x, x), x, definitions=taught)
+    assert on_reference(called).tolist() == [2, 2, 2]

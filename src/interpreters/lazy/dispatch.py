@@ -52,12 +52,8 @@ class Operations:
 
     def __init__(self, recorder: Recorder, taught: Definitions) -> None:
         self.recorder = recorder
-        self._definitions = {
-            **DERIVED,
-            **optimiser_steps.DEFINITIONS,
-            **data_dependent.DEFINITIONS,
-            **taught,
-        }
+        self._taught = taught
+        self._definitions = {**DERIVED, **optimiser_steps.DEFINITIONS, **data_dependent.DEFINITIONS}
         self._handlers: dict[OpOverload, Handler] = {}
         self._pointwise: dict[OpOverload, Signature] = {}
         self._fragments: dict[Hashable, tuple[Fragment, HostWork]] = {}
@@ -72,9 +68,9 @@ class Operations:
     def _chosen(self, func: OpOverload) -> Handler:
         if not isinstance(func, OpOverload):
             self.recorder.refuse(str(func), "it is not among the supported operations")
-        instead = self._definitions.get(func) or self._definitions.get(func.overloadpacket)
-        if instead is not None:
-            return functools.partial(self._defined, instead)
+        for known in self._taught, self._definitions:
+            if (instead := known.get(func) or known.get(func.overloadpacket)) is not None:
+                return functools.partial(self._defined, instead)
         if func.namespace == "c10d":
             return Collectives(self.recorder, self.apply)
         operation = Operation.of(func)
