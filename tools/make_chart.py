@@ -1,4 +1,4 @@
-"""Draw the README's chart from the manual, and print its tables: python tools/make_chart.py"""
+"""Draw the README's chart from the reports, and print its tables: python tools/make_chart.py"""
 
 from pathlib import Path
 
@@ -6,16 +6,14 @@ DOCUMENTS = Path(__file__).parents[1] / "documents"
 CHART = DOCUMENTS / "speed.svg"
 
 # Each maps the README's label to a column's heading, or to the start of a row's name.
-MATRIX_COLUMNS = {
-    "Over compiled bf16": "Over bfloat16 autocast",
-    "Over eager fp32": "Over eager fp32",
-}
+GPU_REPORT = "reports/h200.md"
+MATRIX_COLUMNS = {"Over compiled bf16": "compiled autocast", "Over eager fp32": "eager fp32"}
 MATRIX_ROWS = {
-    "Training step, GPT-2 small": "A step of GPT-2 small",
-    "Training step, 1B Llama": "A step of a 1B Llama",
-    "Training step, ResNet-18": "A step of ResNet-18",
+    "Training step, GPT-2 small": "matrix-gpt2",
+    "Training step, 1B Llama": "matrix-llama",
+    "Training step, ResNet-18": "matrix-resnet18",
 }
-IEEE_REPORTS = {"H100": "reports/h100.md", "2 EPYC cores": "reports/cpu.md"}
+IEEE_REPORTS = {"H200": GPU_REPORT, "2 EPYC cores": "reports/cpu.md"}
 IEEE_ROWS = {
     "Matrix product, 2048 square": "product-2048-nn",
     "Training step, small MLP": "mlp",
@@ -30,14 +28,15 @@ IEEE_ROWS = {
 def cell(page, column, row):
     """As the page prints it, in its first table with that column. It is empty without a peer."""
     lines = (DOCUMENTS / page).read_text().splitlines()
-    header = next(at for at, line in enumerate(lines) if f"| {column} |" in line)
+    headers = (at for at in range(len(lines) - 1) if lines[at + 1].startswith("| ---"))
+    header = next(at for at in headers if f"| {column} |" in lines[at])
     found = next(line for line in lines[header:] if line.startswith(f"| {row}"))
     return found.split("|")[lines[header].split("|").index(f" {column} ")].strip()
 
 
 def matrix_speeds():
     return {
-        series: {work: cell("matrix.md", column, row) for work, row in MATRIX_ROWS.items()}
+        series: {work: cell(GPU_REPORT, column, row) for work, row in MATRIX_ROWS.items()}
         for series, column in MATRIX_COLUMNS.items()
     }
 
