@@ -154,3 +154,8 @@ def test_a_users_definition_comes_before_ours(key):
         assert torch.linalg.cross(x, x).tolist() == [2, 2, 2]
     called = smc.call(lambda x: torch.linalg.cross(x, x), x, definitions=taught)
     assert on_reference(called).tolist() == [2, 2, 2]
+
+
+def test_a_mode_is_the_least_of_the_commonest_at_its_last_place():
+    value, place = both_ways(lambda x: tuple(x.mode()), torch.tensor([7.0, 2, 7, 2, 9, 2, 7, 1]))
+    assert (value.item(), place.item()) == (2, 5)
